@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -26,7 +27,7 @@ from longmix.design._response import (
     with_arguments,
     with_values,
 )
-from longmix.design._rows import complete_rows, usable_rows
+from longmix.design._rows import complete_rows, fill, usable_rows
 from longmix.design._terms import TermBlock, fixed_columns, identify
 from longmix.design._times import Clock, Times
 from longmix.errors import LongmixError, listing, quoted
@@ -75,6 +76,8 @@ class Design:
     """How many complete rows were left out for their weight."""
     terms: tuple[TermBlock, ...] = attrs.field(default=(), kw_only=True)
     """Those of plugins. Their fixed columns come last in `fixed`."""
+    filled: Mapping[str, int] = attrs.field(factory=dict, kw_only=True)
+    """For each column of `table` in which a procedure filled in values, how many."""
 
     @property
     def n_obs(self) -> int:
@@ -136,7 +139,9 @@ class Design:
     def kind(self) -> ModelKind:
         model, spanning = self.model, tuple(part.label for part in self.spanning)
         random = "crossed" if spanning else self.nesting
-        return ModelKind(model.family, model.method, random, model.structures, spanning)
+        effects = collections.Counter(id(b.grouping) for b in self.random for _ in b.effects.names)
+        own = model.structures, spanning, tuple(effects.values())
+        return ModelKind(model.family, model.method, random, *own)
 
     @functools.cached_property
     def cluster(self) -> Grouping | None:
@@ -271,8 +276,10 @@ def build(model: Model, data: Any) -> Design:
     """Learn a design from a pandas, polars or pyarrow table, which is left as it is."""
     table = read_table(data, model.columns)
     table.refuse_lookalikes(name for name in model.columns if name not in model.response_sources)
+    table, filled = fill(model, table)
     table = add_response(model, add_derived(model.derived, table))
-    return _learn(model, table, *usable_rows(model, table))
+    design = _learn(model, table, *usable_rows(model, table))
+    return attrs.evolve(design, filled=filled) if filled else design
 
 
 def _by(term: SerialTerm, used: Table) -> Floats | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from longmix import registry
 from longmix._tables import Table
 from longmix.errors import LongmixError, counted, listing
 from longmix.spec import Model
@@ -22,6 +23,17 @@ def complete_rows(table: Table, names: list[str]) -> Table:
             "leave out those columns."
         )
     return used
+
+
+def fill(model: Model, table: Table) -> tuple[Table, dict[str, int]]:
+    """The table after any procedure's `fill`, and how many values each changed column lacked."""
+    counts: dict[str, int] = {}
+    for option in model.spec.options:
+        if own := getattr(registry.get("option", option), "fill", None):
+            columns = own(model, table)
+            counts |= {name: int(table.incomplete([name]).sum()) for name in columns}  # type: ignore[union-attr]
+            table = Table({**table.columns, **columns}, table.index)
+    return table, counts
 
 
 def usable_rows(model: Model, table: Table) -> tuple[Table, int]:

@@ -33,6 +33,8 @@ class ModelKind:
     serial: tuple[CovarianceStructure, ...] = ()
     spanning: tuple[str, ...] = ()
     """The latent terms that all rows share, such as smooths. With one, `random` is "crossed"."""
+    effects: tuple[int, ...] = attrs.field(default=(), eq=False)
+    """How many random effects each grouping has, where that is known."""
 
     def refusal(self, approximation: Approximation) -> str | None:
         """The approximation's own reason not to fit this kind of model, or else the family's."""

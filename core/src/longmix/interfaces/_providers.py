@@ -35,6 +35,9 @@ class Procedure(Protocol):
     Where one of them is given it runs in place of the estimation, and finds the values in
     `design.model.spec.options`. It refuses those that it would not use. `option.penalty` owns
     `penalty=`.
+
+    It may have a method `fill(model, table)`, which gives columns with their missing values filled
+    in, by name. That runs before any row is dropped.
     """
 
     @property

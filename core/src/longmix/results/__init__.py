@@ -1,7 +1,7 @@
 """A fitted model and its summary."""
 
 from longmix._gaussian.solution import GaussianSolution
-from longmix.results._estimate import estimate, fit_design, procedures
+from longmix.results._estimate import engine_solution, estimate, fit_design, procedures
 from longmix.results._fit import Fit
 from longmix.results._summary import Section, Summary, number
 from longmix.results._tables import wald
@@ -11,6 +11,7 @@ __all__ = [
     "GaussianSolution",
     "Section",
     "Summary",
+    "engine_solution",
     "estimate",
     "fit_design",
     "number",

@@ -11,14 +11,15 @@ import attrs
 
 from longmix import registry
 from longmix.design import Design
-from longmix.errors import LongmixWarning
-from longmix.interfaces import Approximation, Procedure
-from longmix.optimize import minimize
+from longmix.errors import LongmixError, LongmixWarning
+from longmix.interfaces import Approximation, Procedure, Solution
+from longmix.optimize import descend, minimize
 from longmix.results._fit import Fit
 from longmix.solver import Solver, single_threaded_blas
 from longmix.spec import Model, choose_approximation, is_linear
 
 THREADED_ROWS = 1_000  # on fewer, BLAS starts no threads
+REPRODUCED = 1e-3  # of a log-likelihood
 
 
 def procedures(model: Model) -> list[Procedure]:
@@ -69,3 +70,21 @@ def estimate(
     for message in fit.warnings:
         warnings.warn(message, LongmixWarning, stacklevel=3)
     return fit
+
+
+def engine_solution(fit: Fit) -> Solution:
+    """The engine's own solution with the fit's coefficients taken as known, which a penalized or a
+    loaded fit does not hold.
+    """
+    design = fit.design.restricted((), fit.design.fixed.times(fit.coef.fillna(0).to_numpy()))
+    with single_threaded_blas():
+        objective = fit.engine.objective(design)
+        width = len(next(objective.starts()))
+        point = objective.evaluate(fit.coordinates[len(fit.coordinates) - width :])
+        for _ in range(2):  # coordinates whose unit depends on the columns are only a start
+            if point is None:
+                break
+            if abs((found := objective.solution(point)).loglik - fit.loglik) < REPRODUCED:
+                return found
+            point = descend(objective, point).point
+    raise LongmixError("This loaded fit's estimates do not give its likelihood. Fit it again.")
