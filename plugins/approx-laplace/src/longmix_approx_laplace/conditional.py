@@ -8,7 +8,6 @@ give its derivatives in all of phi, however many columns a predictor has.
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -179,27 +178,42 @@ class Sensitivity:
 
     def __init__(self, conditional: Conditional, phi: Floats, eta: Floats, order: int) -> None:
         self._conditional, self._phi, self._eta = conditional, phi, eta
-        self._sides: list[tuple[Floats, Floats]] = []
-        self.slopes: list[list[Floats]] = []
+        self._sides = [
+            [conditional.at(phi, {channel: h})(eta, order) for h in (STEP, -STEP)]
+            for channel in range(len(conditional.channels))
+        ]
+        self.slopes = [
+            [(a - b) * (0.5 / STEP) for a, b in zip(*sides, strict=True)] for sides in self._sides
+        ]
         """For each channel, the derivative of each term."""
-        for channel in range(len(conditional.channels)):
-            above, below = (conditional.at(phi, {channel: h})(eta, order) for h in (STEP, -STEP))
-            self.slopes.append([(a - b) * (0.5 / STEP) for a, b in zip(above, below, strict=True)])
-            self._sides.append((above[0], below[0]))
 
-    @functools.cached_property
-    def information(self) -> Floats:
-        """Minus the Hessian of the summed log density in phi."""
-        conditional, sides = self._conditional, self._sides
-        centre = conditional.at(self._phi)(self._eta, 0)[0]
+    def stretch(self, channel: int) -> Floats:
+        """The derivative of log |l'|, which is that of the log precision in an exponential
+        dispersion family.
+        """
+        above, below = self._sides[channel]
+        return np.nan_to_num(np.clip(2 * self.slopes[channel][1] / (above[1] + below[1]), -10, 10))
+
+    def information(self, *weights: Floats) -> Floats:
+        """Minus the Hessian in phi of the summed log density, to which its first derivatives in
+        eta are added with any `weights`.
+        """
+        conditional = self._conditional
+
+        def value(terms: Sequence[Floats]) -> Floats:
+            return sum(map(np.multiply, weights, terms[1:]), terms[0])
+
+        def at(nudges: Mapping[int, float] | None) -> Floats:
+            return value(conditional.at(self._phi, nudges)(self._eta, len(weights)))
+
+        centre, sides = at(None), [[*map(value, both)] for both in self._sides]
         information = np.empty((conditional.size,) * 2)
         for a, rows in enumerate(conditional.channels):
             for b, columns in enumerate(conditional.channels[: a + 1]):
                 if a == b:
                     second = sides[a][0] + sides[a][1] - 2 * centre
                 else:
-                    both = conditional.at(self._phi, {a: STEP, b: STEP})(self._eta, 0)[0]
-                    second = both - sides[a][0] - sides[b][0] + centre
+                    second = at({a: STEP, b: STEP}) - sides[a][0] - sides[b][0] + centre
                 block = (conditional.columns(a).T * second) @ conditional.columns(b) / -(STEP**2)
                 information[rows, columns], information[columns, rows] = block, block.T
         return information

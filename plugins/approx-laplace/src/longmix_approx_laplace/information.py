@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,23 +38,44 @@ def positive_factor(model: Marginal, mode: Mode) -> Factor:
     return model.solver.factor(mode.step.theta, positive_curvature(mode.second))
 
 
+def _family_columns(
+    model: Marginal, phi: Floats, integral: Integral, curvature: Floats
+) -> tuple[Floats, Floats]:
+    """For each of a family's coordinates, the change in eta that moves the gradients alike; and
+    the curvature in phi that such columns leave out.
+
+    A shift, such as a threshold, counts like a column of X. A dispersion changes W^-1 instead, so
+    it counts like a variance: half as much, and with its effect on the determinant.
+    """
+    mode, conditional = integral.mode, model.conditional
+    dispersion = conditional.family.exponential_dispersion
+    sensitivity = integral.sensitivity or Sensitivity(conditional, phi, mode.eta, 1 + dispersion)
+
+    def spread_out(by_channel: Iterable[Floats]) -> Floats:
+        return np.hstack([x[:, None] * conditional.columns(j) for j, x in enumerate(by_channel)])
+
+    columns = spread_out(own[1] / -curvature for own in sensitivity.slopes)
+    if not dispersion:
+        return columns, sensitivity.information() - (columns.T * curvature) @ columns
+    columns *= 0.5**0.5
+    shift, spread = integral.adjoint.shift, integral.adjoint.spread
+    stretch = spread_out(map(sensitivity.stretch, range(len(conditional.channels))))
+    explained = (columns.T * curvature) @ columns + (stretch.T * (curvature * spread)) @ stretch
+    return columns, sensitivity.information(shift, spread) - explained
+
+
 def average_information(model: Marginal, x: Floats, integral: Integral) -> Floats:
     """That of the linear mixed model which the curvatures at the mode define.
 
     With V = K + W^-1 and a the rows' gradients, it is the matrix of cross-products through V^-1
-    of X and the (dK) a. A family's coordinate acts like a further column of X, the one that
-    changes the gradients alike, and has what is left of its own curvature besides.
+    of X, the (dK) a and the family's columns.
     """
-    mode, conditional = integral.mode, model.conditional
+    mode = integral.mode
     curvature = positive_curvature(mode.second)
     further, rest = [], np.zeros((0, 0))
-    if conditional.size:
-        sensitivity = integral.sensitivity or Sensitivity(conditional, x[model.phi], mode.eta, 1)
-        slopes = np.hstack(
-            [own[1][:, None] * conditional.columns(j) for j, own in enumerate(sensitivity.slopes)]
-        )
-        further = [slopes / -curvature[:, None]]
-        rest = sensitivity.information + slopes.T @ further[0]
+    if model.conditional.size:
+        own, rest = _family_columns(model, x[model.phi], integral, curvature)
+        further = [own]
 
     if isinstance(model.latent, Nothing):
         columns = np.hstack([model.columns, *further])
