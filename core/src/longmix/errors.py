@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import difflib
+import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
@@ -55,6 +56,12 @@ def filtered(
         yield
     finally:
         _chosen.reset(token)
+
+
+def check_share(name: str, value: Any, example: float = 0.95) -> None:
+    """Refuse a level or a probability that is not strictly between 0 and 1."""
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+        raise LongmixError(f"{name}={value!r} is not valid. Give a share such as {example}.")
 
 
 def listing(items: Iterable[Any], shown: int = SHOWN) -> str:

@@ -7,7 +7,7 @@ the `pack_` functions turn longmix's own objects into such content.
 """
 
 from longmix.archive._design import has_rows, pack_design, self_contained, unpack_design
-from longmix.archive._file import FORMAT, MAX_BYTES, Archive, load, read, versions, write
+from longmix.archive._file import FORMAT, MAX_BYTES, Archive, load, read, replacing, versions, write
 from longmix.archive._matrix import pack_matrix, pack_table, unpack_matrix, unpack_table
 from longmix.archive._spec import pack_plugin, pack_spec, plugins_of, unpack_plugin, unpack_spec
 from longmix.archive._values import storable
@@ -27,6 +27,7 @@ __all__ = [
     "pack_table",
     "plugins_of",
     "read",
+    "replacing",
     "self_contained",
     "storable",
     "unpack_design",

@@ -72,10 +72,18 @@ def write(
 
     `plugins` holds the keys (`"structure.ar1"`) of those that made the result, or their `versions`.
     """
-    target, arrays = Path(os.path.realpath(_path(path))), Arrays()
+    arrays = Arrays()
     made_with = dict(plugins) if isinstance(plugins, Mapping) else versions(plugins)
     header = {"format": FORMAT, "kind": kind, "version": version, "plugins": made_with}
     documents = {"header.json": header, "content.json": encode(content, arrays)}
+    with replacing(path) as file:
+        _zip(file, documents, arrays)
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """A file that takes the place and the permissions of any at `path`, once it is whole."""
+    target = Path(os.path.realpath(_path(path)))
     if os.path.exists(target) and not os.path.isfile(target):
         raise LongmixError(f"'{path}' is a folder or a device. Give the name of a file.")
     partial = target.with_name(f".longmix-{uuid.uuid4().hex}.part")
@@ -83,7 +91,7 @@ def write(
         with partial.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, partial)
-            _zip(file, documents, arrays)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)

@@ -153,6 +153,16 @@ class Design:
             (outer for outer in groupings if all(inner.within(outer) for inner in groupings)), None
         )
 
+    def fixed_part(self, coef: Floats) -> Floats:
+        """X beta on each row, from the coefficients of the columns that are not aliased."""
+        every = np.zeros(len(self.fixed.names))
+        every[self.basis.kept] = coef
+        return self.fixed.times(every)
+
+    def without_latent(self, coef: Floats) -> Floats:
+        """That with the offset: the linear predictor where the latent terms are zero."""
+        return self.fixed_part(coef) + (0.0 if self.offset is None else self.offset)
+
     def align(self, values: Floats) -> Floats:
         """Spread values for the used rows over the caller's, with NaN for the others."""
         if self.used.rows is None:

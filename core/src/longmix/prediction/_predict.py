@@ -12,7 +12,7 @@ import pandas as pd
 
 from longmix import archive
 from longmix.design import Design
-from longmix.errors import LongmixError, listing, suggestion
+from longmix.errors import LongmixError, check_share, listing, suggestion
 from longmix.parameters import Floats
 from longmix.prediction import _intervals
 from longmix.prediction._estimates import (
@@ -57,8 +57,7 @@ class Request:
         _check("interval", self.interval, ("confidence", "prediction", True, False, None))
         _check("scale", self.scale, ("response", "link", "probability"))
         _check("terms", self.terms, (True, False))
-        if not (isinstance(self.level, float) and 0 < self.level < 1):
-            raise LongmixError(f"level={self.level!r} is not valid. Give a share such as 0.95.")
+        check_share("level", self.level)
         if self.terms and self.interval:
             raise LongmixError("terms=True gives no intervals. Ask for them in a separate call.")
         if self.scale == "probability" and (self.terms or self.single):

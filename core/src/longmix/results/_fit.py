@@ -14,7 +14,7 @@ import pandas as pd
 
 from longmix import archive, prediction, registry
 from longmix.design import Design
-from longmix.errors import LongmixError, counted, quoted
+from longmix.errors import LongmixError, check_share, counted, quoted
 from longmix.interfaces import Approximation, Detail, Solution
 from longmix.parameters import Floats
 from longmix.results import _tables
@@ -142,8 +142,7 @@ class Fit:
         and others use z. `vcov` names a covariance estimator in place of the model's; a
         robust one brings its own df.
         """
-        if not (isinstance(level, float) and 0 < level < 1):
-            raise LongmixError(f"level={level!r} is not valid. Give a share such as 0.95.")
+        check_share("level", level)
         size = self.design.basis.rank
         freedom, variance = np.full(size, np.inf), self._vcov().diagonal()
         if not self.design.model.spec.se:
