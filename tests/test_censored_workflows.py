@@ -1,6 +1,7 @@
 """Penalties, resampling, inference, smooths, prediction and saving, on censored responses."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 import longmix
 from longmix import LongmixError
 from longmix_censoring import posterior_means, simulate_censored
+from longmix_censoring_gaussian import quadrature_check
 from longmix_inference import pool
 from longmix_penalties import largest_strength, path, relax
 from longmix_resampling import HeldOut, bootstrap
@@ -18,6 +20,7 @@ SIM = simulate_censored(
     24, 6, 5, 2, beta_active=1.8, censor_type="left", censor_prob=0.3, missing_prob=0.05, seed=1
 )
 DATA = SIM.data.assign(t=np.tile(np.arange(6), 24), item=np.arange(144) % 7)
+DATA["site"] = DATA.group % 6
 DATA["text"] = np.where(DATA.status == "left", "<", "") + DATA.upper.map(repr).replace("nan", "")
 SHORT = "censored(lower, upper) ~ x1 + x2 + x3"
 MODELS = {
@@ -27,6 +30,7 @@ MODELS = {
     "serial": (f"{SHORT} + ar1(t | group)", {}),
     "t": (f"{SHORT} + (1 | group)", {"family": "t(df=4)"}),
     "shared": (f"{SHORT} + (1 | group)", {"family": "multivariate_t(df=5)"}),
+    "nested": (f"{SHORT} + (1 | site/group)", {}),
     "crossed": (f"{SHORT} + (1 | group) + (1 | item)", {}),
 }
 QUIET = {"progress": False, "n_jobs": 1}
@@ -89,7 +93,7 @@ def test_cross_validation_is_the_same_in_parallel():
     assert tables[0].cv.iloc[0] > tables[0].cv.min() + 0.3
 
 
-@pytest.mark.parametrize("name", ["quadrature", "text", "serial", "t", "shared"])
+@pytest.mark.parametrize("name", ["quadrature", "text", "serial", "t", "shared", "nested"])
 def test_held_out_likelihoods_add_up_to_the_fits(name):
     fit = fitted(name)
     halves = [DATA[DATA.group % 2 == k] for k in (0, 1)]
@@ -175,6 +179,11 @@ def test_a_saved_fit_predicts_as_before(name, penalty, tmp_path):
         np.testing.assert_allclose(
             posterior_means(other).estimate, posterior_means(fit).estimate, atol=1e-7
         )
+    if penalty and name != "crossed":
+        loaded = longmix.load(tmp_path / "fit")
+        assert HeldOut(fit.design, DATA).log_likelihood(loaded) == pytest.approx(fit.loglik, 1e-4)
+        if name != "serial":
+            assert abs(quadrature_check(loaded, [60]).table.difference[60]) < 1e-3
     fit.save(tmp_path / "bare", data=False)
     marginal = longmix.load(tmp_path / "bare").predict(DATA, mode="marginal")
     np.testing.assert_allclose(marginal, fit.predict(DATA, mode="marginal"), atol=1e-9)
@@ -221,7 +230,7 @@ def test_nested_effects_default_to_the_exact_likelihood():
     data[["lower", "upper"]] = data[["lower", "upper"]].add(np.sin(3 * data.centre), axis=0)
     fit = longmix.fit(f"{SHORT} + (1 | centre/group)", data)
     same = longmix.fit(f"{SHORT} + (1 | centre) + cs(t | centre:group)", data)
-    assert fit.approximation == "genz"
+    assert (fit.approximation, same.approximation) == ("quadrature", "genz")
     assert fit.loglik == pytest.approx(same.loglik, abs=0.01)
 
 
@@ -229,3 +238,30 @@ def test_nested_effects_default_to_the_exact_likelihood():
 def test_a_sandwich_is_refused_without_a_warning(name):
     with pytest.raises(LongmixError, match="cluster bootstrap"):
         fitted(name).tidy(vcov="CR0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["gaussian", "t", "multivariate_t"])
+def test_every_listed_combination_fits(family):
+    data = longmix.simulate_panel(40, 4, structure="ar1", intercept_sd=0.7, seed=2)
+    y = data.y + np.random.default_rng(0).standard_t(4, len(data)) / 2
+    limit, groups = y.quantile(0.25), {"site": data.id // 5, "item": np.arange(len(data)) % 7}
+    data = data.assign(y=y, seen=y.clip(lower=limit), below=y < limit, **groups)
+    random = {"none": "1", "single": "(1 | id)", "nested": "(1 | site/id)"}
+    random["crossed"] = "(1 | id) + (1 | item)"
+    sides = {f"censored {family}": "censored(seen, left=below)"}
+    sides |= {} if family == "gaussian" else {family: "y"}
+    rows, faults = longmix.capabilities().query("family in @sides"), []
+    for row in rows.itertuples():
+        formula = f"{sides[row.family]} ~ x + {random[row.random]}"
+        formula += f" + {row.serial}(time | id)" * (row.serial != "none")
+        with warnings.catch_warnings(action="ignore", category=longmix.LongmixWarning):
+            fit = longmix.fit(
+                formula, data, family=family, approximation=row.approximation, cluster="site"
+            )
+        sound = fit.converged and np.isfinite(fit.se).all()
+        unidentified = row.serial == "unstructured" and row.random != "none"
+        if not (np.isfinite([fit.aic, *fit.coef]).all() and (sound or unidentified)):
+            faults.append((formula, row.approximation))
+    assert len(rows) > 20
+    assert not faults

@@ -5,13 +5,11 @@
  * (Phi(b) - Phi(a)) exp(-tilt x - tilt^2 / 2).  A backward sweep differentiates all of it.
  * The vector lanes run across the points.
  */
-#include "censoring-gaussian.h"
 #include "censoring/law.h"
 #include "longmix.h"
+#include "panel.h"
 #include "parallel.h"
 
-#define P LMX_PANEL
-#define EACH_POINT for (int e = 0; e < P; e++)
 #define EDGE 1e-12 /* keeps u off 0 and 1 */
 
 /* For each coordinate and point: a and b, z, and the derivatives of the log weight and of x in a
@@ -98,11 +96,6 @@ INLINE void forward(const lmx_boxes *problem, const lmx_law *normal, int64_t box
     }
 }
 
-INLINE void add_products(lane *sum, const double *x, const double *y) {
-    const lane *left = (const lane *)x, *right = (const lane *)y;
-    *sum = lane_fma(left[0], right[0], lane_fma(left[1], right[1], *sum));
-}
-
 /* Add each point's share times its log weight's derivatives to sums laid out as the slopes. */
 INLINE void backward(const lmx_boxes *problem, int64_t box, const double *restrict shares,
                      const double *restrict stretch, double *kept, lane *sums) {
@@ -118,12 +111,12 @@ INLINE void backward(const lmx_boxes *problem, int64_t box, const double *restri
             in_sum[e] = -(in_a[e] + in_b[e]);
             a[e] = -(own[A * P + e] + tilt), b[e] = -(own[B * P + e] + tilt);
         }
-        add_products(sums + k * d + k, in_a, a), add_products(sums + k * d + k, in_b, b);
-        add_products(sums + d * d + k, in_a, stretch);
-        add_products(sums + (d + 1) * d + k, in_b, stretch);
+        add_products(sums + k * d + k, 1, in_a, a), add_products(sums + k * d + k, 1, in_b, b);
+        add_products(sums + d * d + k, 1, in_a, stretch);
+        add_products(sums + (d + 1) * d + k, 1, in_b, stretch);
         for (int64_t j = 0; j < k; j++) {
             double *earlier = kept + j * KEPT * P, loading = row[j];
-            add_products(sums + k * d + j, in_sum, earlier + Z * P);
+            add_products(sums + k * d + j, 1, in_sum, earlier + Z * P);
             EACH_POINT earlier[Z_ADJOINT * P + e] += loading * in_sum[e];
         }
     }
@@ -159,7 +152,7 @@ WIDE static int estimate(const void *argument, int64_t from, int64_t to, double 
         int64_t points = problem->points[box];
         double peak = -INFINITY, total = 0;
         memset(sums, 0, (size_t)size * sizeof(lane));
-        for (int64_t first = 0; first < points; first += P) {
+        for (int64_t first = 0; first < points && !lmx_stopped(); first += P) {
             double logs[P] = {0}, stretch[P], top = -INFINITY;
             EACH_POINT stretch[e] = 1;
             if (problem->shape) draw_scale(problem, box, first, stretch, logs);
@@ -186,9 +179,6 @@ WIDE static int estimate(const void *argument, int64_t from, int64_t to, double 
 
 int lmx_box_probability(const lmx_boxes *problem, double *logs, double *slopes) {
     job j = {problem, logs, slopes};
-    double points = 0;
-    for (int64_t box = 0; box < problem->boxes; box++) points += (double)problem->points[box];
-    lmx_plan plan = {.units = problem->boxes, .work = 15 * points * (double)problem->dimension,
-                     .threads = problem->threads};
+    lmx_plan plan = {.units = problem->boxes, .work = problem->work, .threads = problem->threads};
     return lmx_parallel(plan, estimate, &j, NULL);
 }

@@ -34,6 +34,7 @@ typedef struct {
     const int64_t *panels;        /* (subjects, 2) its rule's first and end; equal skips it */
     const double *points;         /* (panels, effects + 1, LMX_PANEL) */
     double *mode;                 /* (subjects, effects) where the search starts, and then ends */
+    double work;                  /* of the whole call, as in lmx_plan */
     int threads;
 } lmx_bounded_subjects;
 
@@ -44,6 +45,24 @@ int lmx_integrate(
     const lmx_bounded_subjects *problem,
     double *by_subject,  /* (subjects, 3) the log; the means of log w - w + 1 and of 1 / w */
     double *by_row);     /* (LMX_ROW_MEANS + effects, rows), or NULL */
+
+/* Clusters of such subjects, without w. Each has a standard normal u, which adds loading'u. */
+typedef struct {
+    int64_t clusters, effects;
+    const lmx_bounded_subjects *subjects;
+    const int64_t *members;  /* (subjects) cluster after cluster */
+    const int64_t *start;    /* (clusters + 1) offsets in `members` */
+    const double *loading;   /* (rows, effects) */
+    const int64_t *panels;   /* these three as for subjects */
+    const double *points;
+    double *mode;
+} lmx_clusters;
+
+/* Each cluster's integral over u of the product of its subjects' integrals. */
+int lmx_integrate_nested(
+    const lmx_clusters *problem,
+    double *by_cluster,  /* (clusters) the log */
+    double *by_row);     /* zeros, to become the subjects' row means and then g u; or NULL */
 
 /* Boxes of one dimension: P(s lower <= L z <= s upper), with z standard normal. s is 1, or the root
  * of a gamma variable of mean 1.
@@ -59,6 +78,7 @@ typedef struct {
     const int64_t *points;        /* (boxes) in its lattice; 0 skips it */
     const double *generator;      /* (boxes, dimension) of that lattice */
     const double *shift;          /* (boxes, dimension) */
+    double work;                  /* as in lmx_plan */
     int threads;
 } lmx_boxes;
 

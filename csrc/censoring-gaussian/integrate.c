@@ -3,13 +3,11 @@
  * The vector lanes run across the points of a rule. Sums are kept relative to the largest term
  * so far, so that one pass serves.
  */
-#include "censoring-gaussian.h"
 #include "censoring/law.h"
 #include "longmix.h"
+#include "mode.h"
 #include "parallel.h"
 
-#define P LMX_PANEL
-#define EACH_POINT for (int e = 0; e < P; e++)
 #define AT_MODE 1e-8    /* the Newton decrement */
 #define NEGLIGIBLE 27.0 /* a node of log w this far under the highest, in logs, ends the walk */
 #define LONGEST_WALK 5000
@@ -22,26 +20,21 @@ typedef struct {
 } job;
 
 typedef struct {
+    search mode; /* first, so that `expand` can find the rest */
     lmx_law law;
     int64_t n, r;
     const double *loading, *power;
     row_bounds *rows;
-    double *v, *trial, *step, *slope; /* (r) */
-    double *root;                     /* (r, r): the precision at the mode, then its factor L */
-    double *nodes;                    /* (r, P) */
-    double *terms;                    /* (n, TERMS, P) */
-    lane *sums;                       /* (n, LMX_ROW_MEANS + r), or NULL */
+    double *nodes; /* (r, P) */
+    double *terms; /* (n, TERMS, P) */
+    lane *sums;    /* (n, LMX_ROW_MEANS + r), or NULL */
     double peak, total, mixing, inverse;
 } subject;
 
-/* The log of the density times the prior at v, with its gradient and a positive precision. */
-INLINE double expand(subject *s, const double *v) {
+WIDE static double expand(search *mode, const double *v) {
+    const subject *s = (const subject *)mode;
     int64_t r = s->r;
-    double value = -dot(v, v, r) / 2, kappa = s->law.kappa;
-    for (int64_t a = 0; a < r; a++) {
-        s->slope[a] = -v[a];
-        for (int64_t b = 0; b <= a; b++) s->root[a * r + b] = a == b;
-    }
+    double value = 0, kappa = s->law.kappa;
     for (int64_t i = 0; i < s->n; i++) {
         const double *z = s->loading + i * r;
         row_terms t = row_at(&s->law, s->rows[i], dot(z, v, r));
@@ -51,45 +44,11 @@ INLINE double expand(subject *s, const double *v) {
         bend = power * (bend < least ? least : bend > 2 ? 2 : bend);
         value += power * t.log;
         for (int64_t a = 0; a < r; a++) {
-            s->slope[a] += power * t.first * z[a];
-            for (int64_t b = 0; b <= a; b++) s->root[a * r + b] += bend * z[a] * z[b];
+            mode->slope[a] += power * t.first * z[a];
+            for (int64_t b = 0; b <= a; b++) mode->root[a * r + b] += bend * z[a] * z[b];
         }
     }
     return value;
-}
-
-/* Factor the precision, and solve for Newton's step. Returns its decrement. */
-INLINE double newton(subject *s) {
-    int64_t r = s->r;
-    double *L = s->root, *step = s->step;
-    for (int64_t a = 0; a < r; a++) {
-        for (int64_t b = 0; b <= a; b++) {
-            double rest = L[a * r + b] - dot(L + a * r, L + b * r, b);
-            L[a * r + b] = a == b ? sqrt(rest < 1 ? 1 : rest) : rest / L[b * r + b];
-        }
-        step[a] = (s->slope[a] - dot(L + a * r, step, a)) / L[a * r + a];
-    }
-    double decrement = dot(step, step, r);
-    for (int64_t a = r - 1; a >= 0; a--) {
-        for (int64_t b = a + 1; b < r; b++) step[a] -= L[b * r + a] * step[b];
-        step[a] /= L[a * r + a];
-    }
-    return decrement;
-}
-
-INLINE void find_mode(subject *s, int quadratic) {
-    double value = expand(s, s->v);
-    for (int steps = 0;; steps++) {
-        if (!(newton(s) > AT_MODE) || quadratic || steps == 100) break;
-        double share = 1, found;
-        do {
-            for (int64_t a = 0; a < s->r; a++) s->trial[a] = s->v[a] + share * s->step[a];
-            found = expand(s, s->trial);
-        } while (found < value - 1e-12 * fabs(value) && (share /= 2) > 1e-6);
-        value = found;
-        memcpy(s->v, s->trial, (size_t)s->r * sizeof(double));
-    }
-    for (int64_t a = 0; a < s->r; a++) s->v[a] += s->step[a];
 }
 
 INLINE void row_panel(const lmx_law *restrict law, int heavy, enum row_kind kind, row_bounds row,
@@ -105,19 +64,11 @@ INLINE void row_panel(const lmx_law *restrict law, int heavy, enum row_kind kind
     }
 }
 
-/* The nodes v + L^-T x of one panel, each row's terms there, and the logs of the summands. */
+/* Each row's terms at the nodes of one panel, and the logs of the summands. */
 INLINE void evaluate_panel(subject *s, const double *points, double *restrict logs) {
     int64_t r = s->r;
     double *restrict nodes = s->nodes;
-    EACH_POINT logs[e] = points[r * P + e];
-    for (int64_t a = r - 1; a >= 0; a--) {
-        double x[P], inverse = 1 / s->root[a * r + a];
-        EACH_POINT x[e] = points[a * P + e];
-        for (int64_t b = a + 1; b < r; b++)
-            EACH_POINT x[e] -= s->root[b * r + a] * (nodes[b * P + e] - s->v[b]);
-        EACH_POINT nodes[a * P + e] = x[e] = s->v[a] + x[e] * inverse;
-        EACH_POINT logs[e] -= x[e] * x[e] / 2;
-    }
+    place_nodes(&s->mode, points, nodes, logs);
     for (int64_t i = 0; i < s->n; i++) {
         double eta[P] = {0}, power = s->power ? s->power[i] : 1, *out = s->terms + i * TERMS * P;
         for (int64_t a = 0; a < r; a++)
@@ -129,12 +80,6 @@ INLINE void evaluate_panel(subject *s, const double *points, double *restrict lo
         else
             row.kind == POINT ? RUN(0, POINT) : row.kind == BELOW ? RUN(0, BELOW) : RUN(0, BETWEEN);
     }
-}
-
-INLINE void add_products(lane *sum, double scale, const double *x, const double *y) {
-    const lane *left = (const lane *)x, *right = (const lane *)y;
-    lane both = lane_fma(left[0], right[0], lane_fma(left[1], right[1], lane_zero()));
-    *sum = lane_axpy(scale, both, *sum);
 }
 
 INLINE void add_rows(subject *s, const double *restrict shares, double stretch) {
@@ -173,10 +118,11 @@ WIDE static double add_weight(subject *s, const lmx_bounded_subjects *problem, i
         quadratic &= s->rows[i].kind == POINT;
         constant += lower[i] == upper[i] ? t / 2 : 0;
     }
-    if (s->r) find_mode(s, quadratic);
-    for (int64_t a = 0; a < s->r; a++) constant -= log_positive(s->root[a * s->r + a]);
+    find_mode(&s->mode, quadratic);
+    for (int64_t a = 0; a < s->r; a++) constant -= log_positive(s->mode.root[a * s->r + a]);
     constant += problem->shape * mixing;
     for (int64_t k = problem->panels[2 * at]; k < problem->panels[2 * at + 1]; k++) {
+        if (k % 64 == 63 && lmx_stopped()) break;
         double logs[P], sum = 0;
         evaluate_panel(s, problem->points + k * (s->r + 1) * P, logs);
         EACH_POINT top = logs[e] + constant > top ? logs[e] + constant : top;
@@ -196,7 +142,7 @@ WIDE static double add_weight(subject *s, const lmx_bounded_subjects *problem, i
 static void walk_weights(subject *s, const lmx_bounded_subjects *problem, int64_t at) {
     double h = 0.8 / sqrt(problem->shape + (double)s->n / 2 + 2), highest = -INFINITY;
     for (int direction = 1; direction >= -1; direction -= 2) {
-        for (int k = direction < 0; k < LONGEST_WALK; k++) {
+        for (int k = direction < 0; k < LONGEST_WALK && !lmx_stopped(); k++) {
             double top = add_weight(s, problem, at, direction * k * h, log(h));
             if (!(top > highest - NEGLIGIBLE)) break;
             highest = top > highest ? top : highest;
@@ -204,26 +150,27 @@ static void walk_weights(subject *s, const lmx_bounded_subjects *problem, int64_
     }
 }
 
-WIDE static int integrate(const void *argument, int64_t first, int64_t last, double *unused) {
-    (void)unused;
-    const job *j = argument;
-    const lmx_bounded_subjects *problem = j->problem;
-    int64_t r = problem->effects, width = LMX_ROW_MEANS + r, longest = 0;
+WIDE static int integrate(const lmx_bounded_subjects *problem, const int64_t *members,
+                          int64_t first, int64_t last, double *by_subject, double *by_row) {
+    int64_t r = problem->effects, width = LMX_ROW_MEANS + r, longest = 1;
     int64_t rows = problem->start[problem->subjects];
-    for (int64_t at = first; at < last; at++)
-        longest = max64(longest, problem->start[at + 1] - problem->start[at]);
+    for (int64_t m = first; m < last; m++) {
+        const int64_t *start = problem->start + (members ? members[m] : m);
+        longest = max64(longest, start[1] - start[0]);
+    }
     int64_t wide = (longest * TERMS + r) * P / LANES;
     void *memory;
-    lane *lanes = allocate_lanes(longest * width + wide + panels_of(r * (r + 3)), &memory);
-    subject s = {.law = *problem->law, .r = r, .rows = malloc((size_t)longest * sizeof *s.rows)};
+    lane *lanes = allocate_lanes(longest * width + wide + panels_of(search_size(r)), &memory);
+    subject s = {{.r = r, .expand = expand, .tolerance = AT_MODE},
+                 .law = *problem->law, .r = r, .rows = malloc((size_t)longest * sizeof *s.rows)};
     int status = lanes && s.rows ? LMX_OK : LMX_NO_MEMORY;
-    for (int64_t at = first; at < last && !status; at++) {
+    for (int64_t m = first; m < last && !status && !lmx_stopped(); m++) {
+        int64_t at = members ? members[m] : m, top = problem->start[at];
         if (problem->panels[2 * at] == problem->panels[2 * at + 1]) continue;
-        int64_t top = problem->start[at];
-        s.sums = j->by_row ? lanes : NULL, s.nodes = (double *)(lanes + longest * width);
-        s.terms = s.nodes + r * P, s.trial = s.nodes + wide * LANES;
-        s.step = s.trial + r, s.slope = s.step + r, s.root = s.slope + r;
-        s.n = problem->start[at + 1] - top, s.v = problem->mode + at * r;
+        s.sums = by_row ? lanes : NULL, s.nodes = (double *)(lanes + longest * width);
+        s.terms = s.nodes + r * P;
+        give_memory(&s.mode, s.nodes + wide * LANES);
+        s.n = problem->start[at + 1] - top, s.mode.v = problem->mode + at * r;
         s.loading = problem->loading + top * r;
         s.power = problem->power ? problem->power + top : NULL;
         s.peak = -INFINITY, s.total = s.mixing = s.inverse = 0;
@@ -232,25 +179,32 @@ WIDE static int integrate(const void *argument, int64_t first, int64_t last, dou
             walk_weights(&s, problem, at);
         else
             add_weight(&s, problem, at, 0, 0);
-        double *out = j->by_subject + 3 * at, inverse = 1 / s.total;
+        double *out = by_subject + 3 * at, inverse = 1 / s.total;
         out[0] = s.peak + log(s.total), out[1] = s.mixing * inverse, out[2] = s.inverse * inverse;
         for (int64_t i = 0; s.sums && i < s.n; i++)
             for (int64_t k = 0; k < width; k++) {
                 double power = s.power && k != LMX_RESIDUAL ? s.power[i] : 1;
-                j->by_row[k * rows + top + i] = lane_sum(lanes + i * width + k) * inverse * power;
+                by_row[k * rows + top + i] = lane_sum(lanes + i * width + k) * inverse * power;
             }
     }
     free(memory), free(s.rows);
     return status;
 }
 
+int integrate_subjects(const lmx_bounded_subjects *problem, const int64_t *members, int64_t first,
+                       int64_t last, double *by_subject, double *by_row) {
+    return integrate(problem, members, first, last, by_subject, by_row);
+}
+
+static int chunk(const void *argument, int64_t first, int64_t last, double *unused) {
+    (void)unused;
+    const job *j = argument;
+    return integrate(j->problem, NULL, first, last, j->by_subject, j->by_row);
+}
+
 int lmx_integrate(const lmx_bounded_subjects *problem, double *by_subject, double *by_row) {
     job j = {problem, by_subject, by_row};
-    double work = 0;
-    for (int64_t at = 0; at < problem->subjects; at++)
-        work += 40.0 * (double)(problem->start[at + 1] - problem->start[at]) *
-                (double)(problem->panels[2 * at + 1] - problem->panels[2 * at]);
-    lmx_plan plan = {.units = problem->subjects, .start = problem->start,
-                     .work = problem->shape ? 20 * work : work, .threads = problem->threads};
-    return lmx_parallel(plan, integrate, &j, NULL);
+    lmx_plan plan = {.units = problem->subjects, .start = problem->start, .work = problem->work,
+                     .threads = problem->threads};
+    return lmx_parallel(plan, chunk, &j, NULL);
 }

@@ -13,8 +13,9 @@ def panel(subjects, scale):
     x, errors = rng.normal(size=len(t)), rng.standard_t(6, (subjects, 9))
     y = 2 + 0.5 * x - 0.1 * t + 0.5 * (errors[:, 1:] + 0.4 * errors[:, :-1]).ravel()
     y += rng.normal(size=subjects)[ids] + rng.normal(0, 0.15, subjects)[ids] * t
-    limit = np.quantile(y, 0.25)
     columns = {"id": ids, "t": t, "x": x, "item": rng.integers(0, 50, len(t))}
+    columns["site"] = site = ids * 30 // subjects
+    limit = np.quantile(y := y + 0.5 * np.sin(site), 0.25)
     return pd.DataFrame(columns | {"y": np.maximum(y, limit), "below": y < limit})
 
 

@@ -155,8 +155,11 @@ def test_the_default_beyond_quadrature_is_close_to_it(rows, df, sd):
     y = 1 + x + sd * rng.normal(size=300)[ids] + rng.standard_t(df, 300)
     data = pd.concat([pd.DataFrame({"y": y, "x": x, "id": ids, "centre": c}) for c in (0, 1)])
     exact = longmix.fit("y ~ x + (1 | centre:id)", data, family="t")
-    fit = longmix.fit("y ~ x + (1 | centre/id)", data, family="t")
-    assert (exact.approximation, fit.approximation) == ("quadrature", "variational")
+    fit = longmix.fit("y ~ x + (1 | centre/id)", data, family="t", approximation="variational")
+    if df == 3 and rows == 2:
+        nested = longmix.fit("y ~ x + (1 | centre/id)", data, family="t")
+        assert (nested.approximation, nested.singular) == ("quadrature", True)
+        assert nested.loglik == pytest.approx(exact.loglik, abs=2e-4)
     assert fit.converged
     assert (abs(fit.coef - exact.coef) < 0.15 * exact.se).all()
     np.testing.assert_allclose(fit.se, exact.se, rtol=0.05)

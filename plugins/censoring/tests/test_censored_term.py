@@ -188,6 +188,23 @@ def test_missing_covariates():
     assert "filled in 20 values of x1" in fit.summary()
 
 
+def test_predictors_are_filled_in_where_no_row_is_complete():
+    sim = simulate_censored(30, 6, 4, 2, rho=0.7, censor_type="left", censor_prob=0.3, seed=2)
+    names, gaps = ["x1", "x2", "x3", "x4"], np.arange(180)[:, None] % 4 == np.arange(4)
+    data = sim.data.assign(**sim.data[names].mask(gaps))
+    x = data[names].fillna(data[names].mean()).to_numpy(copy=True)
+    unknown = np.zeros(4)
+    for _ in range(200):  # EM for a multivariate normal; each row lacks one value
+        mean = x.mean(axis=0)
+        precision = np.linalg.inv(np.cov(x.T, ddof=0) + np.diag(unknown) / 4)
+        x -= gaps * ((x - mean) @ precision / precision.diagonal())
+        unknown = 1 / precision.diagonal()
+    fit = longmix.fit(sim.formula, data, missing_x="reg")
+    np.testing.assert_allclose(fit.design.fixed.array()[:, 1:], x, atol=1e-3)
+    with pytest.raises(LongmixError, match="no value in 'x2'"):
+        longmix.fit(sim.formula, data.assign(x2=np.nan), missing_x="mean")
+
+
 def test_a_missing_factor_gets_its_likeliest_level(sim):
     arm = pd.Series(np.where(sim.data.x1 > 0, "high", "low"))
     data = sim.data.assign(arm=arm.mask(sim.data.x1.abs() > 1.5))

@@ -132,7 +132,7 @@ class Cycler:
 
     def _em_step(self, point: JointPoint, gained: float) -> tuple[JointPoint, int, bool]:
         """The means of the squared errors and of the effects' products, from the scores in them."""
-        model, effects, state = self.model, self.model.latent.effects, point.state
+        model, effects, state = self.model, self.model.subjects.effects, point.state
         x, size = point.x.copy(), self.model.covariance.size
         root = effects.root(state.mode.step.theta)
         covariance = root @ root.T

@@ -55,10 +55,10 @@ class EcmeObjective(Integrated):
         super().__init__(design, solver)
         self.options = options
         self.cycles: list[Cycle] = [] if cycles is None else cycles
-        blocks = self.latent.effects.blocks
+        blocks = self.subjects.effects.blocks
         plain = len(blocks) == 1 and not blocks[0].term.variance and not design.predictors
         if options.variances == "em" and not (
-            plain and (self.latent.shape[1] == 1 or not blocks[0].term.diagonal)
+            plain and (self.subjects.width == 1 or not blocks[0].term.diagonal)
         ):
             raise LongmixError(
                 "variances='em' has a closed form for one unstructured random term and one "
@@ -88,6 +88,8 @@ class EcmeObjective(Integrated):
         design = self.design
         names = [design.fixed.names[j] for j in design.basis.kept]
         sds = {name: start.pop(name) for name in ("sigma", "sigma_b") if name in start}
+        if not names:  # the coefficients are known, and stand in the offset
+            start = {}
         if unknown := [name for name in start if name not in names]:
             penalized = " A penalized coefficient starts from 0." * (
                 design.model.penalty is not None
@@ -101,7 +103,7 @@ class EcmeObjective(Integrated):
         coef = dict(zip(names, self.transform @ x[self.beta], strict=True)) | start
         x[self.beta] = np.linalg.solve(self.transform, np.array(list(coef.values())))
         if "sigma_b" in sds:
-            root = self.latent.effects.root(x[self.theta])
+            root = self.subjects.effects.root(x[self.theta])
             x[self.theta] *= sds["sigma_b"] / self.unit / np.linalg.norm(root)
         if "sigma" in sds:
             if design.predictors:

@@ -16,7 +16,7 @@ from longmix_censoring_gaussian._check import QuadratureCheck, quadrature_check
 from longmix_censoring_gaussian._genz import GenzObjective
 from longmix_censoring_gaussian._mixing import DegreesOfFreedom
 from longmix_censoring_gaussian._quadrature import SETTLED, Integrated, IntegratedSolution
-from longmix_censoring_gaussian._rules import MAX_NODES, MIN_NODES
+from longmix_censoring_gaussian._rules import MAX_NESTED, MAX_NODES, MIN_NODES
 
 __all__ = [
     "DegreesOfFreedom",
@@ -49,7 +49,7 @@ def _refusal(model: ModelKind) -> str | None:
 
 @attrs.frozen
 class Quadrature(longmix.Approximation):
-    """Each subject gets nodes until the log-likelihood moves by under `tolerance` in all.
+    """Each group gets nodes until the log-likelihood moves by under `tolerance` in all.
 
     `nodes` fixes their number for each random effect instead.
     """
@@ -63,8 +63,13 @@ class Quadrature(longmix.Approximation):
     def refusal(self, model: ModelKind) -> str | None:
         if reason := _refusal(model):
             return reason
-        if model.serial or model.random not in ("none", "single"):
-            return "quadrature needs random effects of one grouping, and no serial or smooth term"
+        if model.serial or model.random == "crossed":
+            return "quadrature takes no crossed effects, and no serial or smooth term"
+        if model.random == "nested":
+            if model.family.shares_scale:
+                return "with a shared scale, quadrature needs random effects of one grouping"
+            if len(model.effects) > 2 or sum(model.effects) > MAX_NESTED:
+                return f"nested quadrature takes two groupings, with {MAX_NESTED} effects in all"
         if model.random == "none" and model.family.shares_scale:
             return "there are no random effects to integrate"
         return None

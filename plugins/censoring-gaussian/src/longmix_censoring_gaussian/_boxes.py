@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from longmix.native import check, ffi, lib, pointer, thread_count
+from longmix.native import ffi, interruptible, lib, pointer, thread_count
 from longmix.parameters import Floats
 from longmix_censoring import NORMAL
 from longmix_censoring_gaussian._mixing import gamma_constant
@@ -116,7 +116,10 @@ class Boxes:
         fields = [
             pointer(x if x is None else np.ascontiguousarray(x)) for x in (*arrays, self.shift)
         ]
-        problem = ffi.new("lmx_boxes *", (boxes, dimension, NORMAL.struct, *fields, thread_count()))
+        work = float(points.sum()) * dimension * (15 + dimension / 4)  # nanoseconds
+        sizes = boxes, dimension, NORMAL.struct
+        problem = ffi.new("lmx_boxes *", (*sizes, *fields, work, thread_count()))
         logs, out = np.zeros(boxes), np.empty((boxes * slopes, dimension + 2, dimension))
-        check(lib.lmx_box_probability(problem, pointer(logs), pointer(out if slopes else None)))
+        results = pointer(logs), pointer(out if slopes else None)
+        interruptible(work, lib.lmx_box_probability, problem, *results)
         return logs if shape is None else logs + gamma_constant(shape), out

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import attrs
 import pandas as pd
 
-from longmix import Fit, LongmixError, registry
-from longmix.results import fit_design
+from longmix import Fit, LongmixError, archive, registry
+from longmix.results import engine_solution, fit_design
 from longmix.solver import single_threaded_blas
 from longmix_censoring_gaussian._quadrature import IntegratedSolution
 
@@ -32,24 +33,26 @@ def quadrature_check(
     """The log-likelihood under adaptive Gauss-Hermite rules of fixed sizes, at the fit's estimates
     or after a `refit` with each.
     """
-    solution = getattr(getattr(fit, "solution", None), "inner", getattr(fit, "solution", None))
-    if not isinstance(solution, IntegratedSolution):
+    if not (
+        isinstance(fit, Fit) and fit.approximation in ("quadrature", "ecme") and fit.design.random
+    ):
         raise LongmixError(
             "quadrature_check needs a fit by 'quadrature' or 'ecme' that has random effects. Fit "
-            "censored(...) with one grouping and no serial term; a loaded fit with a penalty must "
-            "be fitted again."
+            "censored(...) without a serial term or crossed effects."
         )
-    model, rows = fit.design.model, {}
+    if not archive.has_rows(fit.design):
+        raise LongmixError("quadrature_check needs the fitted rows. Save the fit with data=True.")
+    model, rows, known = fit.design.model, {}, None if refit else engine_solution(fit)
     for count in nodes:
         engine = registry.create(registry.get("approximation", "quadrature"), "nodes", (count,), {})
-        if not refit:
+        if isinstance(known, IntegratedSolution):
             with single_threaded_blas():
-                engine.objective(solution.model.design, solution.solver)  # refuses too many points
-                rows[count] = {"loglik": solution.model.at_nodes(solution.point.x, count)}
-            continue
-        spec = attrs.evolve(model.spec, approximation=engine)
-        other = fit_design(attrs.evolve(fit.design, model=attrs.evolve(model, spec=spec)))
-        rows[count] = {"loglik": other.loglik, **other.coef, "sigma": other.sigma}
+                point = engine.objective(known.model.design, known.solver).evaluate(known.point.x)
+            rows[count] = {"loglik": math.nan if point is None else -point.value / 2}
+        else:
+            spec = attrs.evolve(model.spec, approximation=engine)
+            other = fit_design(attrs.evolve(fit.design, model=attrs.evolve(model, spec=spec)))
+            rows[count] = {"loglik": other.loglik, **other.coef, "sigma": other.sigma}
     if not rows:
         raise LongmixError("nodes= is empty. Give numbers of nodes, such as (15, 30, 80).")
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("nodes")

@@ -49,7 +49,7 @@ class Rows:
                 "Let the series restart, as in ar1(t | id:day) without effects of id, or use "
                 "random effects alone"
                 if solver.design.serial
-                else "Keep one grouping, or pass approximation='laplace' if the family is Gaussian"
+                else "Use 'quadrature' on at most two groupings, or 'laplace' if it is Gaussian"
             )
             raise LongmixError(
                 f"One level of the outermost grouping has {most:,} censored rows. The exact "

@@ -7,66 +7,29 @@ so it is as accurate as the integral.
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
 from longmix import LongmixError
 from longmix.design import Design
 from longmix.errors import counted
 from longmix.interfaces import Point
-from longmix.native import check, ffi, lib, pointer, thread_count
+from longmix.native import lib
 from longmix.parameters import Floats
 from longmix.solver import Effects, Posterior, Solver, moment_starts
-from longmix_approx_laplace import Adjoint, GeneralizedSolution, Integral, Marginal, Mode, Subjects
-from longmix_censoring import Law, bounds, law_for
+from longmix_approx_laplace import Adjoint, GeneralizedSolution, Integral, Marginal, Mode
+from longmix_censoring import bounds, law_for
+from longmix_censoring_gaussian._integrator import Integrator, Standardized
 from longmix_censoring_gaussian._mixing import STEP, gamma_constant, gamma_slope
-from longmix_censoring_gaussian._rules import EXACT, MAX_POINTS, Rule, ladder, stacked, worst
+from longmix_censoring_gaussian._rules import MAX_POINTS
 from longmix_censoring_gaussian._start import rough_fit, standardized
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 SETTLED = 1e-4
 NOTICEABLE = 0.01  # an error in the log-likelihood
 STALE, MOVED = 0.3, 0.02  # distances after which rules are chosen again: anywhere; at an optimum
-BY_CHANCE = 0.01  # a change this far below the one before may be an accident
-Rungs = NDArray[np.intp]
-
-
-@attrs.frozen(eq=False)
-class Standardized:
-    """The rows at some parameters, each in units of its scale."""
-
-    lower: Floats
-    upper: Floats
-    loading: Floats
-    scale: Floats
-    power: Floats | None
-    law: Law
-    shape: float
-    """Of the subjects' gamma weights; 0 without them."""
-    place: tuple[Floats, Floats]
-    """The predictor over the scale; the logs of the other things on which a rule depends."""
-
-    def distance(self, other: Standardized | None) -> float:
-        if other is None:
-            return np.inf
-        shift = float(np.mean((self.place[0] - other.place[0]) ** 2) ** 0.5 / self.scale.mean())
-        return max(shift / 3, float(np.abs(self.place[1] - other.place[1]).max()))
-
-
-@attrs.define(eq=False)
-class Plan:
-    """Shared by a model's copies. Rung 0 is the exact rule."""
-
-    modes: Floats
-    rungs: Rungs = attrs.field(factory=lambda: np.zeros(0, np.intp))
-    made_at: Standardized | None = None
-    change: float = 0.0
-    """Of the log-likelihood from these rules to the next, summed in size over the subjects."""
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -74,7 +37,7 @@ class Means(Integral):
     errors: Floats
     """Each row's mean departure from its predictor."""
     scales: Floats
-    """Each subject's mean of 1 / w."""
+    """Under a shared scale, each subject's mean of 1 / w."""
     df_information: float
 
 
@@ -93,6 +56,11 @@ class ScaledPosterior(Posterior):
 @attrs.define(eq=False, slots=False, kw_only=True)
 class IntegratedSolution(GeneralizedSolution):
     model: Integrated
+
+    @property
+    def error(self) -> float:
+        """By how much the next finer rules move `loglik`; 0 if it is exact or nodes are given."""
+        return self.model.integrator.change
 
     @property
     def errors(self) -> Floats:
@@ -117,19 +85,17 @@ class IntegratedSolution(GeneralizedSolution):
         return []
 
     def warnings(self) -> list[str]:
-        change, messages = self.model.plan.change, super().warnings()
-        if change > max(NOTICEABLE, self.model.settled):
-            remedy = "Use fewer random effects, or approximation='genz'"
+        messages = super().warnings()
+        if self.error > max(NOTICEABLE, self.model.settled):
             messages.append(
-                f"The quadrature has not settled: its last two rules differ by {change:.2g} in the "
-                f"log-likelihood. {remedy}."
+                f"The quadrature has not settled: its last two rules differ by {self.error:.2g} in "
+                "the log-likelihood. Use fewer random effects, or approximation='genz'."
             )
         return messages
 
 
 class Integrated(Marginal):
     solution_type: ClassVar[type[GeneralizedSolution]] = IntegratedSolution
-    latent: Subjects
 
     def __init__(
         self,
@@ -139,11 +105,6 @@ class Integrated(Marginal):
         settled: float = SETTLED,
     ) -> None:
         super().__init__(design, solver)
-        if not isinstance(self.latent, Subjects):
-            raise LongmixError(
-                "Quadrature needs each subject's random effects in one block. Remove route= or "
-                "variance=, or use approximation='laplace'."
-            )
         self.nodes, self.settled, conditional = nodes, settled, self.conditional
         self.lower, self.upper = bounds(conditional.response)
         self._observed = self.lower == self.upper
@@ -153,26 +114,19 @@ class Integrated(Marginal):
         free = list(conditional.parameters.free)
         self.df_at = free.index("df") if "df" in free else None
         self._channels = [*free, *(regression.keyword for regression in conditional.regressions)]
-        self.plan = Plan(np.zeros(self.latent.shape))
-        self._directions = np.array(
-            [self.latent.effects.root(e) for e in np.eye(self.covariance.size)]
-        )
 
-        heavy = self._law(**conditional.arguments(conditional.start())[0]).kappa > 0
-        effects = self.latent.shape[1]
-        self._hard = ~np.logical_and.reduceat(self._observed, self.solver.start[:-1]) | heavy
-        self.rules = [EXACT, *([(nodes, True)] if nodes else ladder(effects, heavy=heavy))]
-        # The gradient errs as the integral does, and must not stall the descent. Few subjects
-        # have a flat likelihood, so where it is cheap they are integrated more closely.
-        self._budget = settled * (min(1.0, self._hard.sum() / 1000) if effects < 3 else 1)
-        if self._hard.any():
+        heavy = law(**conditional.arguments(conditional.start())[0]).kappa > 0
+        self.integrator = Integrator(self.solver, ~self._observed, heavy, nodes)
+        self.subjects = subjects = self.integrator.levels[0]
+        effects = sum(level.width for level in self.integrator.levels)
+        if subjects.hard.any():
             self.tolerance = max(self.tolerance, 1e-5 if nodes else 1e-8)
         if nodes and nodes**effects > 3 * MAX_POINTS:
             raise LongmixError(
                 f"{counted(nodes, 'node')} for each of {effects} random effects are over the limit "
                 f"of {3 * MAX_POINTS:,} points. Use fewer, or leave nodes= out."
             )
-        if not nodes and len(self.rules) < 3:
+        if not nodes and len(subjects.rules) < 3:
             raise LongmixError(
                 f"Quadrature over {effects} random effects would take too many points: the limit "
                 "is 8. Use approximation='genz', whose cost depends on the censored rows alone, "
@@ -187,7 +141,7 @@ class Integrated(Marginal):
 
     @property
     def likelihood(self) -> str:
-        most = self.rules[self.plan.rungs.max(initial=0)][0]
+        most = max(level.rules[level.rungs.max()][0] for level in self.integrator.levels)
         return f"log-likelihood (quadrature, {'' if self.nodes else 'up to '}{most} nodes)"
 
     def starts(self) -> Iterator[Floats]:
@@ -201,7 +155,7 @@ class Integrated(Marginal):
         for theta in moment_starts(
             self.solver.system, standardized(residual, sd), len(residual), 0
         ):
-            share = float((self.latent.effects.root(theta) ** 2).sum())
+            share = sum(float((own.root(theta) ** 2).sum()) for own in self.covariance.effects)
             start = phi.copy()
             start[conditional.channels[at]] += along * (
                 np.log(sd * max(1 - share, 0.05) ** 0.5) - typical
@@ -210,14 +164,14 @@ class Integrated(Marginal):
 
     # Integration -------------------------------------------------------------------------------
 
-    def standardize(self, fixed: Floats, theta: Floats, phi: Floats) -> Standardized:
-        arguments, power = self.conditional.arguments(phi)
-        scale, root = np.asarray(arguments["dispersion"]), self.latent.effects.root(theta)
-        ratios = np.sqrt((root * root).sum(axis=0)) / scale.mean()
+    def _standardize(self, fixed: Floats, theta: Floats, phi: Floats) -> Standardized:
+        (arguments, power), levels = self.conditional.arguments(phi), self.integrator.levels
+        scale, roots = np.asarray(arguments["dispersion"]), [x.effects.root(theta) for x in levels]
+        ratios = np.concatenate([np.linalg.norm(root, axis=0) for root in roots]) / scale.mean()
         return Standardized(
             (self.lower - fixed) / scale,
             (self.upper - fixed) / scale,
-            self.latent.columns @ root / scale[..., None],
+            [x.columns @ root / scale[..., None] for x, root in zip(levels, roots, strict=True)],
             scale,
             power,
             self._law(**arguments),
@@ -225,89 +179,57 @@ class Integrated(Marginal):
             (fixed, np.append(np.log(ratios + 0.3), phi)),
         )
 
-    def sums(
-        self, rows: Standardized, rules: list[Rule], rungs: Rungs, by_row: Floats | None = None
-    ) -> Floats:
-        """The kernel's results for each subject. One at rung -1 is skipped."""
-        subjects, effects = self.latent.shape
-        points, spans = stacked(tuple(rules[: rungs.max() + 1]), effects)
-        ends = map(pointer, (rows.lower, rows.upper, rows.loading, rows.power))
-        fields = [pointer(self.solver.start), rows.law.struct, *ends, rows.shape]
-        fields += map(pointer, (spans[rungs], points, self.plan.modes))
-        problem = ffi.new("lmx_bounded_subjects *", (subjects, effects, *fields, thread_count()))
-        by_subject = np.zeros((subjects, 3))
-        check(lib.lmx_integrate(problem, pointer(by_subject), pointer(by_row)))
-        if not np.isfinite(self.plan.modes).all():
-            self.plan.modes[:] = 0
-        return by_subject
-
-    def total(self, rows: Standardized, by_subject: Floats) -> float:
-        """The log-likelihood."""
-        counted_rows = self._observed if rows.power is None else self._observed * rows.power
-        constant = gamma_constant(rows.shape) * len(by_subject) if rows.shape else 0.0
-        return float(by_subject[:, 0].sum() + constant - (np.log(rows.scale) * counted_rows).sum())
-
-    def at_nodes(self, x: Floats, nodes: int) -> float:
-        """The log-likelihood by one Gauss-Hermite rule for all."""
-        rows = self.standardize(*self.split(x))
-        return self.total(rows, self.sums(rows, [EXACT, (nodes, True)], self._hard * 1))
-
     def _choose(self, rows: Standardized) -> None:
-        """From the first rung, raise the subjects that change most until the rest have settled.
-
-        The result depends on the parameters alone, so that they reproduce it.
-        """
-        plan, rules = self.plan, self.rules
-        plan.modes[:], plan.made_at, plan.rungs = 0, rows, self._hard * 1
-        if self.nodes or not self._hard.any():
-            return
-        rising, changes = self._hard, np.zeros(len(self._hard))
-        logs = self.sums(rows, rules, np.where(rising, 1, -1))[:, 0]
-        while rising.any():
-            own = rising & (plan.rungs < len(rules) - 1)  # the last rung has none to compare with
-            if own.any():
-                finer = self.sums(rows, rules, np.where(own, plan.rungs + 1, -1))[own, 0]
-                changes[own] = np.fmax(np.abs(finer - logs[own]), BY_CHANCE * changes[own])
-                logs[own] = finer
-            rising = worst(np.nan_to_num(changes) * (plan.rungs < len(rules) - 1), self._budget)
-            plan.rungs += rising
-        plan.change = float(changes.sum())
-        self.tolerance = max(self.tolerance, min(1e3 * plan.change**2 / len(changes), 1e-4))
+        self.integrator.choose(rows, self.settled)
+        noise = 1e3 * self.integrator.change**2 / len(self.subjects.hard)
+        if rows.law.kappa:  # the search for a mode converges slowly, and the rule follows it
+            noise = max(noise, self.integrator.change / 100)
+        self.tolerance = max(self.tolerance, min(noise, 1e-4))
 
     def integrate(
         self, fixed: Floats, theta: Floats, phi: Floats, near: Mode | None
     ) -> Integral | None:
-        rows, latent = self.standardize(fixed, theta, phi), self.latent
-        if not np.isfinite(rows.loading.sum() + fixed.sum()):
+        rows, integrator = self._standardize(fixed, theta, phi), self.integrator
+        if not np.isfinite(sum(own.sum() for own in rows.loadings) + fixed.sum()):
             return None
-        if rows.distance(self.plan.made_at) > STALE:
+        if rows.distance(integrator.made_at) > STALE:
             self._choose(rows)
-        means = np.empty((lib.LMX_ROW_MEANS + latent.shape[1], len(fixed)))
-        by_subject = self.sums(rows, self.rules, self.plan.rungs, means)
-        if not np.isfinite(loglik := self.total(rows, by_subject)):
+        effects = sum(level.width for level in integrator.levels)
+        means = np.zeros((lib.LMX_ROW_MEANS + effects, len(fixed)))
+        sums, scale = integrator.sums(rows, means), rows.scale
+        densities = self._observed if rows.power is None else self._observed * rows.power
+        loglik = float(sums[:, 0].sum() - (np.log(scale) * densities).sum())
+        loglik += float(gamma_constant(rows.shape)) * len(sums) if rows.shape else 0.0
+        if not np.isfinite(loglik):
             return None
-
-        root, scale, zero = latent.effects.root(theta), rows.scale, np.zeros(len(fixed))
-        in_root = latent.columns.T @ (means[lib.LMX_ROW_MEANS :] / scale).T
-        twice = np.linalg.lstsq(root.T, in_root.T)[0]  # in_root = 2 in_covariance root
-        in_theta = self._directions.reshape(len(theta), -1) @ in_root.ravel()
-        in_covariance = {latent.effects: (twice + twice.T) / 4}
-        adjoint = Adjoint(zero, zero, means[lib.LMX_SLOPE] / scale, in_theta, in_covariance)
 
         # In place of a mode: the posterior mean of the effects, which is K times that of the pull.
         pull, second = means[lib.LMX_PULL] / scale, np.minimum(means[lib.LMX_BEND], 0) / scale**2
-        step = attrs.evolve(latent.step(theta, fixed, fixed, pull, zero), second=second)
-        in_df, information = self._in_df(rows, phi, means, by_subject)
+        zero = np.zeros(len(fixed))
+        step = self.latent.step(theta, fixed, fixed, pull, zero)
+        in_df, information = self._in_df(rows, phi, means, sums)
         by_channel = [in_df if name == "df" else means[lib.LMX_IN_SCALE] for name in self._channels]
+        in_covariance = self._in_covariance(theta, means[lib.LMX_ROW_MEANS :] / scale)
         return Means(
             loglik,
-            Mode(step, pull, zero, zero, np.nan),
-            adjoint,
+            Mode(attrs.evolve(step, second=second, factor=None), pull, zero, zero, np.nan),
+            Adjoint(zero, zero, means[lib.LMX_SLOPE] / scale, *in_covariance),
             self.conditional.gather(by_channel),
             errors=means[lib.LMX_RESIDUAL] * scale,
-            scales=by_subject[:, 2],
+            scales=sums[:, -1],
             df_information=information,
         )
+
+    def _in_covariance(self, theta: Floats, means: Floats) -> tuple[Floats, dict[Effects, Floats]]:
+        """The derivatives in theta and in each covariance matrix, from the means of g v."""
+        in_theta, in_covariance = np.zeros(len(theta)), {}
+        for level in self.integrator.levels:
+            in_root, means = level.columns.T @ means[: level.width].T, means[level.width :]
+            in_theta += level.directions.reshape(len(theta), -1) @ in_root.ravel()
+            # in_root = 2 in_covariance root
+            twice = np.linalg.lstsq(level.effects.root(theta).T, in_root.T)[0]
+            in_covariance[level.effects] = (twice + twice.T) / 4
+        return in_theta, in_covariance
 
     def _in_df(
         self, rows: Standardized, phi: Floats, means: Floats, by_subject: Floats
@@ -333,13 +255,14 @@ class Integrated(Marginal):
         return point
 
     def refine(self, point: Point) -> bool:
-        rows, before = self.standardize(*self.split(point.x)), self.plan.rungs
-        if rows.distance(self.plan.made_at) < MOVED:
+        rows, levels = self._standardize(*self.split(point.x)), self.integrator.levels
+        if rows.distance(self.integrator.made_at) < MOVED:
             return False
+        before = [level.rungs for level in levels]
         self._choose(rows)
-        return bool((self.plan.rungs > before).any())
+        return any((level.rungs > old).any() for level, old in zip(levels, before, strict=True))
 
     def solution(self, point: Point) -> GeneralizedSolution:
-        if (rows := self.standardize(*self.split(point.x))).distance(self.plan.made_at):
+        if (rows := self._standardize(*self.split(point.x))).distance(self.integrator.made_at):
             self._choose(rows)
         return super().solution(point)

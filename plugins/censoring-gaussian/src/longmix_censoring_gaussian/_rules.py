@@ -18,6 +18,8 @@ from longmix_approx_laplace import hermite
 PANEL = lib.LMX_PANEL
 MIN_NODES, MAX_NODES = 5, 201
 MAX_POINTS = 100_000
+MAX_OUTER_POINTS = 2_000
+MAX_NESTED = 4  # random effects of a subject and its cluster together
 HERMITE = (3, 4, 6, 8, 11, 16)
 STRETCHED = (20, 28, 40, 56, 80, 112, 160, 224, 316, 448, 640, 896, 1280, 1792)
 
@@ -35,6 +37,12 @@ def ladder(effects: int, *, heavy: bool) -> list[Rule]:
     if effects == 1:
         return [(n, own) for n, own in rules if n in (16, 28, 80, 160, 316, 640, 1280)]
     return [(n, own) for n, own in rules if n**effects <= MAX_POINTS]
+
+
+def outer_ladder(effects: int) -> list[Rule]:
+    """For clusters. Each node costs all their subjects' integrals, so every rung is kept."""
+    rules = [(n, True) for n in HERMITE] + [(n, False) for n in STRETCHED if n > 20]
+    return [(n, own) for n, own in rules if n**effects <= MAX_OUTER_POINTS]
 
 
 @functools.lru_cache(maxsize=64)

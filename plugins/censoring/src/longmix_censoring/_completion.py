@@ -8,6 +8,7 @@ import numpy as np
 
 from longmix import Fit
 from longmix.parameters import Floats
+from longmix.results import engine_solution
 from longmix_censoring._family import law_for
 from longmix_censoring._law import bounds, draw_between
 
@@ -38,12 +39,7 @@ def _integrated_errors(fit: Fit) -> Floats | None:
     """The errors' means, where the engine has them. A penalized or loaded fit asks it again."""
     if fit.approximation != "quadrature" or not fit.design.random:
         return None
-    design, solution = fit.design, fit.solution
-    if not hasattr(solution, "errors"):
-        known = design.restricted((), design.fixed.times(fit.coef.fillna(0).to_numpy()))
-        objective = fit.engine.objective(known, solution.solver)
-        point: Any = objective.evaluate(fit.coordinates[-solution.n_parameters :])
-        solution = objective.solution(point)
+    solution = fit.solution if hasattr(fit.solution, "errors") else engine_solution(fit)
     return getattr(solution, "errors", None)
 
 

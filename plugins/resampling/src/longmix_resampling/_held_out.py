@@ -12,8 +12,8 @@ import numpy as np
 
 from longmix import Fit, LongmixError
 from longmix.design import Design
-from longmix.interfaces import Solution
 from longmix.parameters import Floats
+from longmix.results import engine_solution
 from longmix.solver import NotPositiveDefinite, Solver
 from longmix_resampling._arguments import Seed, one_of
 from longmix_resampling._criteria import ERRORS, prediction_error
@@ -34,17 +34,6 @@ class CrossValidation:
     seed: Seed = 0
     n_jobs: int | None = None
     progress: bool = True
-
-
-def _live(fit: Fit) -> Solution:
-    """A loaded fit's file holds no likelihood. It is found again at the saved coefficients."""
-    design = fit.design.restricted((), fit.design.fixed.times(fit.coef.fillna(0).to_numpy()))
-    objective = fit.engine.objective(design)
-    width = len(next(objective.starts()))
-    point = objective.evaluate(fit.coordinates[len(fit.coordinates) - width :])
-    if point is None or not abs((found := objective.solution(point)).loglik - fit.loglik) < 1e-3:
-        raise LongmixError("This loaded fit cannot give the likelihood of new rows. Fit it again.")
-    return found
 
 
 class HeldOut:
@@ -78,7 +67,7 @@ class HeldOut:
 
     def log_likelihood(self, fit: Fit) -> float:
         """At the fit's parameters and smooths, with the new subjects' own terms integrated out."""
-        solution = _live(fit) if type(fit) is not Fit else fit.solution
+        solution = fit.solution if type(fit) is Fit else engine_solution(fit)  # if it was loaded
         try:
             value = solution.log_likelihood(self._solver(solution.solver), self._eta(fit))
         except NotPositiveDefinite as error:
