@@ -16,6 +16,9 @@ STEP = 1e-4  # of central differences, in a coordinate's units
 NEAR = 0.25  # steps this short show how the Hessian's approximation errs
 PATIENCE = 12  # iterations, before that approximation gives way to differences of the gradient
 NEGLIGIBLE = 1e-4  # a gain in -2 log-likelihood that rounding may hide without harm
+LONGEST = 4.0  # step
+TAIL = 1.2  # of the expected gain. On exp(-x) a Newton step gains 1.26 of it
+SAME = 0.1  # in value and in each coordinate, a descent this near an optimum will end there
 STALL, STALLED = 4, 1e-7  # Newton steps that gain so little in all only follow the rounding
 
 
@@ -31,18 +34,25 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
 
     Convergence is judged free of any scale: by what a quadratic model still expects to gain.
     """
-    best = None
+    best, best_is_spurious, tried = None, True, set()
     for x in objective.starts():
-        if (point := objective.evaluate(x)) is None:
+        if x.tobytes() in tried or (point := objective.evaluate(x)) is None:
             continue
-        found = _simplest(objective, _refined(objective, point, max_iterations))
+        tried.add(x.tobytes())
+        known = best.point if best and best.converged else None
+        found = _simplest(objective, _refined(objective, point, max_iterations, known))
+        if spurious := objective.spurious(found.point):
+            found = attrs.evolve(found, converged=False)
         if best is None and (
             not max_iterations or (found.converged and not objective.doubtful(found.point))
         ):
             return found
-        margin = NEGLIGIBLE * (1e-2 if best is None or best.converged else -1.0 * found.converged)
-        if best is None or found.point.value < best.point.value - margin:
-            best = found
+        margin = NEGLIGIBLE * (1e-2 if known else -1.0 * found.converged)
+        if best is None or (spurious, found.point.value + margin) < (
+            best_is_spurious,
+            best.point.value,
+        ):
+            best, best_is_spurious = found, spurious
     if best is None:
         raise LongmixError(
             "The model's covariance is singular at every start. Look for rows that are almost "
@@ -51,12 +61,14 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
     return best
 
 
-def _refined(objective: Objective, point: Point, max_iterations: int) -> Optimum:
+def _refined(
+    objective: Objective, point: Point, max_iterations: int, known: Point | None
+) -> Optimum:
     """Descend again for as long as the objective refines itself and the optimum then moves.
 
     So too after a stall: a rule that was chosen at a distant start can be its cause.
     """
-    found = descend(objective, point, max_iterations)
+    found = descend(objective, point, max_iterations, known)
     while (found.converged or found.iterations < max_iterations) and objective.refine(found.point):
         if (start := objective.evaluate(found.point.x)) is None:
             return attrs.evolve(found, converged=False)
@@ -75,8 +87,10 @@ def _simplest(objective: Objective, optimum: Optimum) -> Optimum:
     return optimum
 
 
-def descend(objective: Objective, point: Point, max_iterations: int = 200) -> Optimum:
-    """From one point to the nearest minimum."""
+def descend(
+    objective: Objective, point: Point, max_iterations: int = 200, known: Point | None = None
+) -> Optimum:
+    """From one point to the nearest minimum. It gives up once that is clearly the `known` one."""
     if (own := objective.descend(point, max_iterations)) is not None:
         return own
     size, tolerance, radius = len(point.x), objective.tolerance, 1.0
@@ -101,11 +115,14 @@ def descend(objective: Objective, point: Point, max_iterations: int = 200) -> Op
         solve = TrustRegion(gradient * units, model * square)
         step, hoped = solve(1.0)
         values += [point.value] * exact
-        stalled = len(values) > STALL and values[-1 - STALL] - point.value < STALLED
-        if hoped <= tolerance or (stalled and hoped < NEGLIGIBLE):
+        gained = values[-1 - STALL] - point.value if len(values) > STALL else np.inf
+        stalled = gained < STALLED if hoped < NEGLIGIBLE else gained < NEGLIGIBLE / 10
+        if hoped <= tolerance or (stalled and solve.without_saddles() < NEGLIGIBLE):
             return Optimum(point, True, iteration)
         if iteration == max_iterations:
             break
+        if known is not None and _approaches(point, hoped, known):
+            return Optimum(point, False, iteration)
 
         while True:
             step, gain = (step, hoped) if radius == 1 else solve(radius)
@@ -115,7 +132,7 @@ def descend(objective: Objective, point: Point, max_iterations: int = 200) -> Op
             if ratio < 0.25:
                 radius = min(length, 0.999) / (2 if ratio > 0 else 4)
             elif ratio > 0.75 and length > 0.9 * radius:
-                radius = min(2 * radius, 4.0)
+                radius = min(2 * radius, LONGEST)
             if trial is not None and ratio > 0.01:
                 break
             if gain < tolerance or radius < 1e-10:  # rounding hides whatever is left
@@ -124,9 +141,28 @@ def descend(objective: Objective, point: Point, max_iterations: int = 200) -> Op
                         gradient * units, observed_hessian(objective, point) * square
                     )(1.0)[1]
                 return Optimum(point, hoped < max(NEGLIGIBLE, 100 * tolerance), iteration)
+        if ratio > TAIL and (exact or iteration >= PATIENCE // 2):
+            trial = _extended(objective, trial, step * units, length)
         last = (point.x, gradient, hessian) if length < NEAR else None
         point, correction = trial, correction if last else 0.0
     return Optimum(point, not size, max_iterations if size else 0)
+
+
+def _approaches(point: Point, hoped: float, known: Point) -> bool:
+    """Signs are ignored, as those of SDs are arbitrary; and so are distances far out in a tail."""
+    gap = point.value - known.value
+    apart = np.abs(np.tanh(np.abs(point.x)) - np.tanh(np.abs(known.x))).max()
+    return hoped < 1.5 * gap < SAME and apart < SAME
+
+
+def _extended(objective: Objective, point: Point, step: Floats, length: float) -> Point:
+    """Double a step for as long as that gains: Newton's steps stay short on the way to a limit."""
+    while (length := 2 * length) <= LONGEST:
+        further = objective.evaluate(point.x + step)
+        if further is None or further.value > point.value - objective.tolerance:
+            break
+        point, step = further, 2 * step
+    return point
 
 
 def _secant(
@@ -146,7 +182,7 @@ class TrustRegion:
     def __init__(self, gradient: Floats, hessian: Floats) -> None:
         self._gradient, self._hessian = gradient, hessian
         newton, failed = lapack.dposv(hessian, gradient)[1:]
-        self._newton = None if failed else -newton
+        self._newton = None if failed or np.abs(newton).max() > LONGEST else -newton
         self._spectrum: tuple[Floats, Floats] | None = None
 
     def __call__(self, radius: float) -> tuple[Floats, float]:
@@ -167,6 +203,13 @@ class TrustRegion:
         if length < 0.99 * radius and values[0] < -100 * flat:  # a saddle: leave along its descent
             step[0] = np.copysign((radius**2 - length**2 + step[0] ** 2) ** 0.5, step[0])
         return vectors @ step, -float(slopes @ step + values @ step**2 / 2)
+
+    def without_saddles(self) -> float:
+        """The gain within a radius of 1 if negative curvatures, which rounding can make, were
+        positive.
+        """
+        values, vectors = np.linalg.eigh(self._hessian)
+        return TrustRegion(self._gradient, (vectors * np.abs(values)) @ vectors.T)(1.0)[1]
 
 
 def differences(

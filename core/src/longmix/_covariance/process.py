@@ -16,7 +16,7 @@ from longmix._kernels import Codes, sort_rows
 from longmix.design import SerialBlock
 from longmix.errors import LongmixError
 from longmix.interfaces import StateSpace
-from longmix.parameters import Floats, ParameterSet, Positive
+from longmix.parameters import EDGE, Floats, ParameterSet, Positive
 
 STEP = 1e-4  # of central differences: truncation near 1e-9, rounding near 1e-12
 SATURATED = 1e-5  # a change in correlation too small to matter
@@ -201,6 +201,12 @@ class Process:
             at_limit = self.shape.at_limit(x) | self._saturated(x) | (not sd[stratum].any())
             idle += (self.shapes.start + stratum * len(x) + np.flatnonzero(at_limit)).tolist()
         return idle
+
+    def limited(self, theta: Floats) -> Floats:
+        """The correlation's coordinates, with those that are over halfway to a limit moved there."""
+        rows = self.coordinates(theta)
+        near = [self.shape.at_limit(2 * x) & ~self.shape.at_limit(x) for x in rows]
+        return np.where(near, np.copysign(EDGE + 1, rows), rows).ravel()
 
     def _saturated(self, x: Floats) -> NDArray[np.bool_]:
         """Whether a rate or range has run to 0 or infinity shows in the correlations alone."""

@@ -176,7 +176,19 @@ class Covariance:
         return [j for effects in self.effects for j in effects.diagonal()] + own
 
     def vanishing(self, theta: Floats) -> Iterator[Floats]:
-        """theta with its small variances at zero: first all of them, then fewer."""
+        """theta with its small variances at zero and its extreme correlations at their limits:
+        first all of them, then fewer.
+        """
+        if self.processes:
+            limited = theta.copy()
+            for process in self.processes:
+                limited[process.shapes] = process.limited(theta)
+            if (limited != theta).any():
+                yield from self._without_small(limited)
+                yield limited
+        yield from self._without_small(theta)
+
+    def _without_small(self, theta: Floats) -> Iterator[Floats]:
         sizes = np.abs(theta[self.variances])
         if sizes.min(initial=1.0) >= SMALL:
             return

@@ -191,6 +191,12 @@ class Objective(abc.ABC):
         """Whether this optimum may be a local one, so that the further starts are worth a try."""
         return False
 
+    def spurious(self, point: Point) -> bool:
+        """Whether the approximation's own error made this optimum. Any other is then preferred,
+        and it does not count as converged.
+        """
+        return False
+
     def joint(self, optimum: Point, columns: Sequence[Floats]) -> JointObjective | None:
         """Optional, for penalties and score tests: under ML, the same likelihood around an optimum
         with free coefficients for any columns, which are given in the design's order.

@@ -436,9 +436,15 @@ class Fit:
         """What must not be read in the ordinary way. The same sentences were raised as warnings."""
         messages = []
         if not self.converged:
+            remedy = "Raise max_iterations=, or simplify the covariance."
+            if self.iterations < self.design.model.spec.max_iterations:
+                remedy = (
+                    "The likelihood may have no maximum, as when too few subjects have every visit "
+                    "for their covariance. Simplify the model."
+                )
             messages.append(
                 f"The fit has not converged after {counted(self.iterations, 'iteration')}, so its "
-                "estimates are not reliable. Raise max_iterations=, or simplify the covariance."
+                f"estimates are not reliable. {remedy}"
             )
         if self.design.basis.rank < len(self.design.fixed.names):
             messages.append(

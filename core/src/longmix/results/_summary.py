@@ -198,7 +198,7 @@ def tests(fit: Fit, df: str | None, level: float) -> list[Section]:
 def summarize(fit: Fit, df: str | None, level: float) -> Summary:
     model, notes = fit.design.model, list(fit.warnings)
     notes += [fit.withheld] if fit.withheld else []
-    if fit.singular:
+    if fit.singular and fit.converged:
         notes.append(
             "Singular fit: a variance is zero or a correlation is at its limit. That is a valid "
             "optimum; such a value has no standard error, and a simpler covariance fits as well."

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from longmix_approx_laplace.solution import GeneralizedSolution
 
 SPENT = 1e-5  # a row whose log density changes less than this, per large step, has no more to give
+WIDE = 4.0  # an SD on the scale of the link, below which Laplace's approximation is at most biased
+WALL, BROKEN = 20.0, 1.0  # the most that one row's fall counts, and the mean that is too much
 BIASED = 0.25  # of `nonlinearity`
 
 
@@ -66,15 +68,32 @@ def runaway(model: Marginal, point: Point) -> Floats:
     spent = np.abs(mode.first) * model.unit + np.abs(mode.second) * model.unit**2 < scale
     found = [(model.beta, _unconstrained(model.columns / model.unit, spent))] if spent.any() else []
     if conditional.size:
-        sensitivity = point.state.sensitivity
-        sensitivity = sensitivity or Sensitivity(conditional, point.x[model.phi], mode.eta, 0)
-        for j, (at, slopes) in enumerate(
-            zip(conditional.channels, sensitivity.slopes, strict=True)
-        ):
+        sensitivity, adjoint = point.state.sensitivity, point.state.adjoint
+        sensitivity = sensitivity or Sensitivity(conditional, point.x[model.phi], mode.eta, 2)
+        totals = sensitivity.totals(adjoint.shift, adjoint.spread)
+        for j, (at, total) in enumerate(zip(conditional.channels, totals, strict=True)):
             own = slice(model.phi.start + at.start, model.phi.start + at.stop)
-            found.append((own, _unconstrained(conditional.columns(j), np.abs(slopes[0]) < scale)))
+            found.append((own, _unconstrained(conditional.columns(j), np.abs(total) < scale)))
     rows = [np.pad(own, ((0, 0), (at.start, len(point.x) - at.stop))) for at, own in found]
     return np.vstack([np.empty((0, len(point.x))), *rows])
+
+
+def broken_down(model: Marginal, point: Point) -> bool:
+    """Whether the rows' log densities fall far below their parabolas within one latent SD.
+
+    Where discrete rows are all but certain at the mode, the curvature there misses the wall beside
+    it. Laplace's approximation then rewards ever larger effects and variances, as the likelihood
+    does not.
+    """
+    mode, variances = point.state.mode, 2 * point.state.adjoint.spread
+    if not model.unitless or variances.max() < WIDE**2:
+        return False
+    expand, sd = model.conditional.at(point.x[model.phi]), np.sqrt(np.maximum(variances, 0))
+    with np.errstate(all="ignore"):
+        centre, above, below = (expand(mode.eta + h * sd, 0)[0] for h in (0, 1, -1))
+        excess = np.nan_to_num(2 * centre - above - below + mode.second * variances)
+    weights = model.conditional.weights
+    return float(np.minimum(excess / (1 if weights is None else weights), WALL).mean()) > BROKEN
 
 
 def warnings(solution: GeneralizedSolution) -> list[str]:
@@ -109,6 +128,13 @@ def warnings(solution: GeneralizedSolution) -> list[str]:
                     "is unbounded and no estimate is reliable. Keep one row for each "
                     f"{effects.grouping.name}, and remove the term."
                 )
+    if model.spurious(solution.point):
+        other = "agq" if isinstance(model.latent, Subjects) else "variational"
+        messages.append(
+            "Laplace's approximation has broken down: the latent terms have grown until they "
+            "predict most rows perfectly, where it overstates the likelihood. Use "
+            f"approximation='{other}', or a simpler covariance."
+        )
     if family.bounded:
         with np.errstate(all="ignore"):
             expand, eta = model.conditional.at(solution.phi), solution.mode.eta

@@ -93,10 +93,20 @@ class Conditional:
         other.channels = []
         return other
 
-    def start(self) -> Floats:
+    def start(self, factor: float = 1.0) -> Floats:
+        """With whichever parameter is the family's dispersion `factor` times its declared start."""
+        scaled = None
+        if factor != 1 and "dispersion" in self.family.predictors:
+            scaled = self.family.predictor("dispersion", self.response)[0]
+
+        def start(keyword: str, parameter: Parameter) -> Floats:
+            x = parameter.coordinates()
+            return parameter.coordinates(parameter.natural(x) * factor) if keyword == scaled else x
+
+        own = [start(keyword, free[0]) for keyword, free in self.parameters.free.items()]
         pairs = zip(self.regressions, self._columns, strict=True)
-        constants = (r.parameter.coordinates() * columns.mean(axis=0) for r, columns in pairs)
-        return np.concatenate([self.parameters.coordinates(), *constants])
+        constants = (start(r.keyword, r.parameter) * columns.mean(axis=0) for r, columns in pairs)
+        return np.concatenate([[], *own, *constants])
 
     def columns(self, channel: int) -> Floats:
         """The derivative of a channel's number on each row in its coordinates."""
@@ -173,6 +183,10 @@ class Conditional:
         return entries
 
 
+def _combined(weights: Sequence[Floats], terms: Sequence[Floats]) -> Floats:
+    return sum(map(np.multiply, weights, terms[1:]), terms[0])
+
+
 class Sensitivity:
     """How the rows' log densities, and `order` of their derivatives, change with each channel."""
 
@@ -187,6 +201,12 @@ class Sensitivity:
         ]
         """For each channel, the derivative of each term."""
 
+    def totals(self, *weights: Floats) -> list[Floats]:
+        """For each channel, the derivative of each row's log density, to which its derivatives in
+        eta are added with any `weights`.
+        """
+        return [_combined(weights, slopes) for slopes in self.slopes]
+
     def stretch(self, channel: int) -> Floats:
         """The derivative of log |l'|, which is that of the log precision in an exponential
         dispersion family.
@@ -195,18 +215,14 @@ class Sensitivity:
         return np.nan_to_num(np.clip(2 * self.slopes[channel][1] / (above[1] + below[1]), -10, 10))
 
     def information(self, *weights: Floats) -> Floats:
-        """Minus the Hessian in phi of the summed log density, to which its first derivatives in
-        eta are added with any `weights`.
-        """
+        """Minus the Hessian in phi of the sum over the rows of that same combination."""
         conditional = self._conditional
 
-        def value(terms: Sequence[Floats]) -> Floats:
-            return sum(map(np.multiply, weights, terms[1:]), terms[0])
-
         def at(nudges: Mapping[int, float] | None) -> Floats:
-            return value(conditional.at(self._phi, nudges)(self._eta, len(weights)))
+            return _combined(weights, conditional.at(self._phi, nudges)(self._eta, len(weights)))
 
-        centre, sides = at(None), [[*map(value, both)] for both in self._sides]
+        centre = at(None)
+        sides = [[_combined(weights, terms) for terms in both] for both in self._sides]
         information = np.empty((conditional.size,) * 2)
         for a, rows in enumerate(conditional.channels):
             for b, columns in enumerate(conditional.channels[: a + 1]):

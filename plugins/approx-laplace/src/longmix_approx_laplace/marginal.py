@@ -15,20 +15,22 @@ from longmix.design import Basis, Design
 from longmix.errors import LongmixError, counted
 from longmix.interfaces import Objective, Point
 from longmix.joint import JointObjective
-from longmix.links import LINKS
+from longmix.links import LINKS, Link
 from longmix.parameters import Floats
 from longmix.solver import NotPositiveDefinite, Solver
+from longmix_approx_laplace.cautions import broken_down
 from longmix_approx_laplace.conditional import Conditional, Sensitivity
 from longmix_approx_laplace.information import approximate_hessian
 from longmix_approx_laplace.joint import FreeCoefficients
 from longmix_approx_laplace.latent import Adjoint, Latent, Nothing
 from longmix_approx_laplace.mode import Mode, find_mode
 from longmix_approx_laplace.solution import GeneralizedSolution
-from longmix_approx_laplace.start import covariance_starts, regression_start
+from longmix_approx_laplace.start import covariance_starts, regression_start, sharp_start
 
 SMALL = 1e-2  # a family's coordinate under this may belong at zero
 REUSED = 0.03  # within this distance, an approximate Hessian serves again
 RUNAWAY = 20.0  # a family's coordinate this far from its start is on its way to infinity
+FAR = 20.0  # beyond this size of eta, steps grow with it
 FEW_ROWS = 3_000  # up to here, serial and other variances can trade places in a second optimum
 
 
@@ -63,7 +65,9 @@ class Marginal(Objective):
         self.conditional = self.conditional_type(design, solver.order)
         self.latent = Latent.of(solver)
         self.tolerance = max(1e-10, 1e-11 * design.n_obs)
-        self.unit = _unit(design)
+        link = LINKS.get(design.model.family.link)
+        self.unitless = link is None or link.unitless
+        self.unit = 1.0 if link is None or link.unitless else _unit(design, link)
         """A large change in eta."""
 
         basis = design.basis
@@ -136,11 +140,11 @@ class Marginal(Objective):
         with np.errstate(all="ignore"):
             beta, residual = regression_start(self, self.conditional.at(phi))
         usable = False
-        for theta in covariance_starts(self.solver, residual / self.unit):
-            if usable and len(phi) and self.covariance.processes:  # leave more to the dispersion
-                theta = self.covariance.rescale(theta, 0.4)
+        for theta, own in self._shares(
+            covariance_starts(self.solver, residual / self.unit), beta, phi
+        ):
             for _ in range(4):  # smaller latent terms may stay within the link's range
-                x = np.concatenate([beta, theta, phi])
+                x = np.concatenate([beta, theta, own])
                 if not self.conditional.family.bounded or self.evaluate(x):
                     usable = True
                     yield x
@@ -151,6 +155,20 @@ class Marginal(Objective):
                 f"The {self.conditional.family.link} link takes some means outside the family's "
                 f"range. Use the {self.conditional.family.links[0]} link."
             )
+
+    def _shares(
+        self, thetas: Iterator[Floats], beta: Floats, phi: Floats
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """A serial term and the family's dispersion can each take the other's share."""
+        rescale, rivals = self.covariance.rescale, len(phi) and self.covariance.processes
+        yield (first := next(thetas)), phi
+        others = list(thetas)
+        yield from ((rescale(theta, 0.4) if rivals else theta, phi) for theta in others)
+        if rivals and not self.conditional.family.absorbs_intercept:
+            sharp = sharp_start(self, beta)
+            yield from ((rescale(theta, 1.8), sharp) for theta in (first, others[0]))
+        elif len(first):  # large latent terms can lead to a spurious optimum
+            yield rescale(first, 0.1), phi
 
     def mode(self, fixed: Floats, theta: Floats, phi: Floats, near: Mode | None) -> Mode | None:
         """The most probable latent terms."""
@@ -170,9 +188,7 @@ class Marginal(Objective):
         # The determinant is carried along the last step too.
         carried = float((adjoint.spread * mode.third) @ mode.change)
         sensitivity = Sensitivity(conditional, phi, mode.eta, 2)
-        in_phi = conditional.gather(
-            [f + adjoint.shift * g + adjoint.spread * h for f, g, h in sensitivity.slopes]
-        )
+        in_phi = conditional.gather(sensitivity.totals(adjoint.shift, adjoint.spread))
         loglik = mode.joint - mode.step.logdet / 2 + carried
         return Integral(loglik, mode, adjoint, in_phi, sensitivity)
 
@@ -192,6 +208,8 @@ class Marginal(Objective):
             return None
         units = np.ones(len(x))
         units[self.theta] = np.maximum(np.abs(x[self.theta]) * self.covariance.roots, 1.0)
+        if self.unitless:  # separated coefficients have far to go
+            units[self.beta] = max(float(np.linalg.norm(x[self.beta])) / FAR, 1.0)
         hessian = functools.partial(self._hessian_at, x, integral)
         return Point(x, -2 * integral.loglik, gradient, hessian, units, integral)
 
@@ -246,6 +264,9 @@ class Marginal(Objective):
         few = self.design.n_obs <= FEW_ROWS
         return (rivals > 1 and few) or bool(covariance.boundary(point.x[self.theta]).any())
 
+    def spurious(self, point: Point) -> bool:
+        return broken_down(self, point)
+
     def joint(self, optimum: Point, columns: Sequence[Floats]) -> JointObjective | None:
         return FreeCoefficients(self, optimum, columns)
 
@@ -276,10 +297,8 @@ class Marginal(Objective):
         return self.solution_type.of(self, self.evaluate_near(point.x, point.state.mode) or point)
 
 
-def _unit(design: Design) -> float:
+def _unit(design: Design, link: Link) -> float:
     family, response = design.model.family, design.response
-    if (link := LINKS.get(family.link)) is None or link.unitless:
-        return 1.0
     values = response.values[np.isfinite(response.values)]
     centre, spread = float(np.abs(values).mean()), float(values.std())
     if not spread:

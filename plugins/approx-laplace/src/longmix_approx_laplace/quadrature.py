@@ -111,6 +111,9 @@ class Quadrature(Marginal):
                 self.refine(point)
         return super().evaluate(x)
 
+    def spurious(self, point: Point) -> bool:
+        return self.nodes == 1 and super().spurious(point)
+
     def refine(self, point: Point) -> bool:
         if self.given or (needed := self.needed(point)) <= self.nodes:
             return False

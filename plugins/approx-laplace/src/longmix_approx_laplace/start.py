@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from longmix_approx_laplace.marginal import Marginal
 
 MAX_STEPS = 20
+SHARPER = 50.0  # a factor in the dispersion
 CLOSE = 0.2  # a step this short, in root mean square and the model's unit, is the last
 
 
@@ -46,6 +47,19 @@ def regression_start(model: Marginal, expand: Expansion) -> tuple[Floats, Floats
         if length * share < CLOSE:
             break
     return beta, terms[1] / (np.abs(terms[2]).mean() or 1.0)
+
+
+def sharp_start(model: Marginal, beta: Floats) -> Floats:
+    """A phi that leaves nearly all the spread to the latent terms."""
+    conditional = model.conditional
+    eta = model.columns @ beta + (0.0 if model.offset is None else model.offset)
+
+    def variance(phi: Floats) -> float:
+        mean = np.mean(conditional.family.variance(eta, **conditional.arguments(phi)[0]))
+        return float(mean) if np.isfinite(mean + phi.sum()) else np.inf
+
+    with np.errstate(all="ignore"):
+        return min(map(conditional.start, (1.0, SHARPER, 1 / SHARPER)), key=variance)
 
 
 def covariance_starts(solver: Solver, residual: Floats) -> Iterator[Floats]:

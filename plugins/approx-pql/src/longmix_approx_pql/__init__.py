@@ -136,6 +136,9 @@ class QuasiLikelihood(Marginal):
     def doubtful(self, point: Point) -> bool:
         return False  # the values of different working models cannot be compared
 
+    def spurious(self, point: Point) -> bool:
+        return False  # the working model is normal
+
 
 @attrs.frozen
 class PQL(Laplace):
