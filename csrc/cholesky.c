@@ -7,10 +7,11 @@
 
 #include "lane.h"
 #include "longmix.h"
+#include "parallel.h"
 
 int lmx_eliminate(const lmx_sparse *L, double *value) {
     const int32_t *row = L->row;
-    for (int64_t j = 0; j < L->head; j++) {
+    for (int64_t j = 0; j < L->head && !lmx_stopped(); j++) {
         int64_t top = L->start[j], end = L->start[j + 1];
         if (!(value[top] > 0)) return LMX_INDEFINITE;
         value[top] = sqrt(value[top]);
@@ -32,9 +33,9 @@ int lmx_eliminate(const lmx_sparse *L, double *value) {
 /* With S the inverse and l = L(below, j) / L(j, j):  S(below, j) = -S(below, below) l  and
  * S(j, j) = 1 / L(j, j)^2 - l' S(below, j).
  */
-void lmx_takahashi(const lmx_sparse *L, const double *value, double *inverse) {
+int lmx_takahashi(const lmx_sparse *L, const double *value, double *inverse) {
     const int32_t *row = L->row;
-    for (int64_t j = L->head; j--;) {
+    for (int64_t j = L->head; j-- && !lmx_stopped();) {
         int64_t top = L->start[j], end = L->start[j + 1];
         for (int64_t a = top; a < end; a++) inverse[a] = 0;
         for (int64_t a = top + 1; a < end; a++) {
@@ -57,6 +58,7 @@ void lmx_takahashi(const lmx_sparse *L, const double *value, double *inverse) {
         }
         inverse[top] = diagonal * reciprocal;
     }
+    return LMX_OK;
 }
 
 INLINE void substitute(const lmx_sparse *L, const double *value, double shift, int transpose,

@@ -179,19 +179,29 @@ typedef struct {
     const int64_t *base;   /* entry (i, j) of a dense column is value[base[j - head] + i] */
 } lmx_sparse;
 
-/* Count the entries of each column of the factor of a symmetric pattern, and write the rows of
- * the first `head` columns at start[j].
+/* The pattern of a symmetric matrix: both triangles, row by row. */
+typedef struct {
+    int32_t n;
+    const int32_t *start;  /* (n + 1) */
+    const int32_t *index;
+} lmx_graph;
+
+/* An order (n) that keeps the factor sparse. Once every node is joined to a share `dense` of those
+ * that remain, they follow in any order.
  */
-int lmx_symbolic(
-    int64_t n, const int32_t *pattern_start, const int32_t *pattern_index,
-    int64_t *count, /* (n) */
-    int64_t head, const int64_t *start, int32_t *row);
+int lmx_minimum_degree(const lmx_graph *A, double dense, int64_t *order);
+
+/* How many entries each column of the factor has (n), in a time nearly linear in A's. */
+int lmx_column_counts(const lmx_graph *A, int64_t *count);
+
+/* Write the rows of each of the first `head` columns of the factor at start[j]. */
+int lmx_symbolic(const lmx_graph *A, int64_t head, const int64_t *start, int32_t *row);
 
 /* Factor the sparse columns in place, leaving their Schur complement in the dense ones. */
 int lmx_eliminate(const lmx_sparse *L, double *value);
 
 /* Given the inverse in the dense columns, fill in the inverse on the sparse columns' pattern. */
-void lmx_takahashi(const lmx_sparse *L, const double *value, double *inverse);
+int lmx_takahashi(const lmx_sparse *L, const double *value, double *inverse);
 
 /* The sparse columns' share of solving (L + shift I) x = b, or its transpose, in place. */
 void lmx_substitute(

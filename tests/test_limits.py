@@ -43,6 +43,11 @@ def by_quadrature(right, nodes, *size):
 censored = functools.partial(fit, left="censored(y, left=low)")
 
 
+def crossed_at_random():
+    a, b = np.random.default_rng(0).integers(0, 35_000, (2, 350_000))
+    longmix.fit("y ~ (1 | a) + (1 | b)", pd.DataFrame({"a": a, "b": b, "y": np.sin(a + b)}))
+
+
 def large_file():
     """Only its directory says so."""
     fit("x").save("fit.longmix")
@@ -103,6 +108,7 @@ PAST = {
     "Order of `ar`": lambda: fit("ar(time | id, p=51)"),
     "Rows in one dense block": lambda: fit("ou(moment | id)", 2, 5_001, route="dense"),
     "Entries of all dense blocks": lambda: fit("ou(moment | id)", 17, 4_900, route="dense"),
+    "Entries in the factor of crossed effects": crossed_at_random,
     "`agq`: nodes for each effect": lambda: by_quadrature("(1 | id)", 202),
     "`agq`: points in all": lambda: by_quadrature("(1 + x + z | id)", 63),
     "Censored `quadrature`: random effects": lambda: censored("(poly(x, 8) | id)", 20, 20),
@@ -150,13 +156,6 @@ PAST = {
     "`mixeff_reml`: random effects": lambda: nag(2, 10**8 + 1),
     "Unpacked bytes of a saved file": large_file,
 }
-
-
-def test_a_factor_that_fills_in_too_far_is_refused(monkeypatch):
-    monkeypatch.setattr("longmix.solver._cholesky.MAX_ENTRIES", 10_000)
-    a, b = np.random.default_rng(0).integers(0, 300, (2, 3_000))
-    with pytest.raises(longmix.LongmixError, match="over the limit of 10,000"):
-        longmix.fit("y ~ (1 | a) + (1 | b)", pd.DataFrame({"a": a, "b": b, "y": np.sin(a + b)}))
 
 
 def test_each_stated_limit_is_tried():

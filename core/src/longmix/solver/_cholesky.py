@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from longmix._kernels import Positions, check, ffi, lib, pointer
+from longmix._kernels import Positions, check, ffi, interruptible, lib, pointer
 from longmix.errors import LongmixError
 from longmix.parameters import Floats
 from longmix.solver import _panels
@@ -18,7 +18,7 @@ from longmix.solver._threads import threaded_blas
 # Costs, in nanoseconds, of factoring and inverting: a sparse column of c entries takes c^2.
 DENSE_COST = 0.05  # times the square of a dense column's length
 CALL_COST = 2e4  # for each dense part
-ORDERING_COST = 1e7  # under this, a minimum-degree ordering cannot pay for itself
+ORDERING_COST = 1e6  # under this, a minimum-degree ordering cannot pay for itself
 THREADED = 400  # columns
 MAX_ENTRIES = 1e9
 
@@ -60,7 +60,10 @@ class Analysis:
                 "rare levels of the second largest grouping, or fit parts of the data."
             )
         self._row = np.empty(start[-1], np.int32)
-        _symbolic(pattern, self.order, head, start, self._row)
+        rows = head, pointer(start), pointer(self._row)
+        _on_graph(lib.lmx_symbolic, pattern, self.order, 0.0, *rows)
+        self.work = float((count[~dense] ** 2.0).sum())
+        """Of the sparse columns."""
         self.struct = ffi.new("lmx_sparse *", (head, *map(pointer, (start, self._row, self._base))))
         self.diagonal = np.concatenate([start[:-1], self._base + np.arange(head, n)])
 
@@ -75,14 +78,11 @@ class Analysis:
         return where
 
 
-def _symbolic(pattern: Any, order: Positions, head: int = 0, *sparse: Any) -> Positions:
+def _on_graph(kernel: Any, pattern: Any, order: Positions, work: float, *arguments: Any) -> None:
     if (order[1:] < order[:-1]).any():
         pattern = pattern[order][:, order]
-    count = np.empty(len(order), np.int64)
-    arrays = pattern.indptr.astype(np.int32), pattern.indices.astype(np.int32), count
-    outputs = map(pointer, sparse or (None, None))
-    check(lib.lmx_symbolic(len(order), *map(pointer, arrays), head, *outputs))
-    return count
+    arrays = [pointer(x.astype(np.int32, copy=False)) for x in (pattern.indptr, pattern.indices)]
+    interruptible(work, kernel, ffi.new("lmx_graph *", (len(order), *arrays)), *arguments)
 
 
 def _plan(
@@ -90,7 +90,8 @@ def _plan(
 ) -> tuple[Positions, Positions, Any, float]:
     """The order by component, each column's count, which columns are best dense, and the cost."""
     order = order[np.argsort(component[order], kind="stable")]
-    count, n = _symbolic(pattern, order), len(order)
+    count = np.empty(n := len(order), np.int64)
+    _on_graph(lib.lmx_column_counts, pattern, order, 0.0, pointer(count))
     first = np.flatnonzero(np.diff(component[order], prepend=-1))
     sizes = np.diff(first, append=n)
     end = np.repeat(first + sizes, sizes)
@@ -104,13 +105,9 @@ def _plan(
 
 
 def _minimum_degree(pattern: Any) -> Positions:
-    """SuperLU's ordering, from an incomplete factorization that drops nearly everything."""
-    from scipy.sparse import eye_array
-    from scipy.sparse.linalg import spilu
-
-    dominant = (pattern.astype(float) + eye_array(pattern.shape[0]) * 1e12).tocsc()
-    options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
-    return np.argsort(spilu(dominant, drop_tol=1, fill_factor=1, **options).perm_c)
+    order = np.arange(n := pattern.shape[0])
+    _on_graph(lib.lmx_minimum_degree, pattern, order, 10.0 * n * n, DENSE_COST**0.5, pointer(order))
+    return order
 
 
 class Cholesky:
@@ -120,7 +117,7 @@ class Cholesky:
         self._analysis, self._value = analysis, np.zeros(analysis.entries)
         self._value[where] = entries
         self._value[analysis.diagonal] += 1
-        check(lib.lmx_eliminate(analysis.struct, pointer(self._value)))
+        interruptible(analysis.work, lib.lmx_eliminate, analysis.struct, pointer(self._value))
         self._in_place(_panels.factor, self._value)
         self.logdet = 2 * float(np.log(self._value[analysis.diagonal]).sum())
 
@@ -137,7 +134,8 @@ class Cholesky:
         """(I + A)^-1 on the pattern of L, stored like L."""
         inverse = self._value.copy()
         self._in_place(_panels.invert, inverse)
-        lib.lmx_takahashi(self._analysis.struct, pointer(self._value), pointer(inverse))
+        arguments = self._analysis.struct, pointer(self._value), pointer(inverse)
+        interruptible(self._analysis.work, lib.lmx_takahashi, *arguments)
         return inverse
 
     def forward(self, columns: Floats) -> Floats:
