@@ -183,7 +183,8 @@ def _draw(rng, family, link, eta, totals, arguments):
 
 def shortfall(fit, seed):
     """By how much restarts raise the log-likelihood: from each of the objective's own starts, and
-    from random points about them and about the estimates.
+    from random points about them and about the estimates. Points where Laplace's approximation
+    has broken down do not count: their values are not the likelihood's.
     """
     rng, objective = np.random.default_rng([12, seed]), fit.engine.objective(fit.design)
     starts = [*objective.starts()]
@@ -196,7 +197,8 @@ def shortfall(fit, seed):
     for x in starts:
         if (point := objective.evaluate(x)) is not None:
             found = descend(objective, point, 25).point
-            best = min(best, found, key=lambda point: point.value)
+            if not objective.spurious(found):
+                best = min(best, found, key=lambda point: point.value)
     while objective.refine(best):  # a gain may be the error of a rule that is too coarse there
         best = objective.evaluate(best.x)
     return (objective.evaluate(fit.coordinates).value - best.value) / 2

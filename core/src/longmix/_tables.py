@@ -19,6 +19,16 @@ EXACT = 2**53  # floats hold every whole number up to here
 MAX_ROWS = 2**31 - 1
 
 
+def distinct(keys: NDArray[Any], size: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """Codes into the sorted distinct values of whole numbers in [0, size), and those values."""
+    if size > 8 * len(keys) + 1024:
+        codes, values = pd.factorize(keys, sort=True)
+        return codes.astype(np.int32), values
+    used = np.zeros(size, bool)
+    used[keys] = True
+    return (np.cumsum(used, dtype=np.int32) - 1)[keys], np.flatnonzero(used)
+
+
 @attrs.frozen(eq=False)
 class Column:
     """Numbers as floats with NaN, times with NaT, or labels as codes with -1."""
@@ -47,6 +57,11 @@ class Column:
 
     def labelled(self) -> tuple[NDArray[np.int32], pd.Index]:
         """Codes, with -1 for missing, into the values that occur, in sorted or declared order."""
+        if self.kind == "integer" and len(self.values) and not np.isnan(low := self.values.min()):
+            keys = self.values.astype(np.int64)
+            keys -= int(low)
+            codes, values = distinct(keys, int(keys.max()) + 1)
+            return codes, pd.Index(values + int(low))
         if self.levels is None:
             codes, values = pd.factorize(self.values, sort=True)
             whole = {"integer": np.int64, "boolean": np.bool_}.get(self.kind)

@@ -34,7 +34,8 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
 
     Convergence is judged free of any scale: by what a quadratic model still expects to gain.
     """
-    best, best_is_spurious, tried = None, True, set()
+    best: Optimum | None = None
+    best_is_spurious, tried = True, set()
     for x in objective.starts():
         if x.tobytes() in tried or (point := objective.evaluate(x)) is None:
             continue
@@ -48,10 +49,8 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
         ):
             return found
         margin = NEGLIGIBLE * (1e-2 if known else -1.0 * found.converged)
-        if best is None or (spurious, found.point.value + margin) < (
-            best_is_spurious,
-            best.point.value,
-        ):
+        rank = spurious, found.point.value + margin
+        if best is None or rank < (best_is_spurious, best.point.value):
             best, best_is_spurious = found, spurious
     if best is None:
         raise LongmixError(

@@ -203,7 +203,7 @@ class Process:
         return idle
 
     def limited(self, theta: Floats) -> Floats:
-        """The correlation's coordinates, with those that are over halfway to a limit moved there."""
+        """The correlation's coordinates, with those over halfway to a limit moved there."""
         rows = self.coordinates(theta)
         near = [self.shape.at_limit(2 * x) & ~self.shape.at_limit(x) for x in rows]
         return np.where(near, np.copysign(EDGE + 1, rows), rows).ravel()

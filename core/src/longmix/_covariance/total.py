@@ -19,6 +19,7 @@ from longmix.errors import LongmixError
 from longmix.parameters import Floats
 
 MAX_PARAMETERS = 2_500
+FEW_ROWS = 3_000
 SMALL = 1e-2  # an SD's coordinate under this may belong at zero
 VANISHED = 1e-4  # a visit's SD this far below the residual SD counts as zero
 
@@ -214,6 +215,14 @@ class Covariance:
                 unit = self.residual_variance(theta) ** 0.5 or 1.0
                 idle[process.scale.at] = process.scale.sd(theta) < VANISHED * unit
         return idle
+
+    def doubtful(self, theta: Floats, rows: int, dispersions: int = 0) -> bool:
+        """Whether an optimum may be a local one: on a boundary, or where few rows let a serial
+        term trade places with another variance, or a curve with a straight line.
+        """
+        rivals = len(self.scales) + len(self.effects) + dispersions if self.processes else 0
+        curved = bool(self.spanning and self.spanning.free.any())
+        return ((rivals > 1 or curved) and rows <= FEW_ROWS) or bool(self.boundary(theta).any())
 
     def singular(self, theta: Floats) -> bool:
         """Whether theta is on a boundary, other than that where a smooth is a straight line."""

@@ -18,8 +18,6 @@ from longmix.interfaces import Approximation, ModelKind, Objective, Point
 from longmix.parameters import Floats
 from longmix.solver import Solver, moment_starts
 
-FEW_ROWS = 3_000  # up to here, serial and other variances can trade places in a second optimum
-
 
 @attrs.frozen
 class Exact(Approximation):
@@ -78,11 +76,7 @@ class Deviance(Objective):
         return self.covariance.vanishing(point.x)
 
     def doubtful(self, point: Point) -> bool:
-        covariance = self.covariance
-        rivals = len(covariance.scales) + len(covariance.effects) if covariance.processes else 0
-        few = self.likelihood.design.n_obs <= FEW_ROWS
-        curved = bool(covariance.spanning and covariance.spanning.free.any())
-        return ((rivals > 1 or curved) and few) or bool(covariance.boundary(point.x).any())
+        return self.covariance.doubtful(point.x, self.likelihood.design.n_obs)
 
     def joint(self, optimum: Point, columns: Sequence[Floats]) -> JointDeviance:
         return JointDeviance(self, optimum, columns)

@@ -305,6 +305,14 @@ def _by(term: SerialTerm, used: Table) -> Floats | None:
     return values
 
 
+def _require_levels(label: str, grouping: Grouping, part: str) -> None:
+    if grouping.size < 2:
+        raise LongmixError(
+            f"{label} needs at least two levels of '{grouping.name}', but the rows used have one. "
+            f"Remove the {part}."
+        )
+
+
 def _learn(model: Model, table: Table, used: Table, zero_weights: int) -> Design:
     formula, reference = model.formula, model.spec.reference
     groupings: dict[frozenset[str], Grouping] = {}
@@ -320,11 +328,8 @@ def _learn(model: Model, table: Table, used: Table, zero_weights: int) -> Design
             raise LongmixError(
                 f"{term.label} has no effects. Remove it, or write (1 | {block.grouping.name})."
             )
-        if block.grouping.size < 2 and term.variance is None:
-            raise LongmixError(
-                f"{term.label} needs at least two levels of '{block.grouping.name}', but the rows "
-                "used have one. Remove the term."
-            )
+        if term.variance is None:
+            _require_levels(term.label, block.grouping, "term")
         return block
 
     def serial(term: SerialTerm, structure: CovarianceStructure) -> SerialBlock:
@@ -350,11 +355,7 @@ def _learn(model: Model, table: Table, used: Table, zero_weights: int) -> Design
         cells = grouping(call.group) if call.group else None
         block = TermBlock.learn(call, term, used, parametric, cells)
         if cells:
-            if cells.size < 2:
-                raise LongmixError(
-                    f"{call.label} needs at least two levels of '{cells.name}', but the rows used "
-                    "have one. Remove the bar."
-                )
+            _require_levels(call.label, cells, "bar")
             same = [b for b in _with_effects(written, learned) if b.grouping is cells]
             block = block.beside(
                 [x for b in same if not b.term.variance for x in b.effects.columns]

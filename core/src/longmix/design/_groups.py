@@ -11,17 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from longmix._kernels import Codes, Positions
-from longmix._tables import Table
-
-
-def distinct(keys: NDArray[Any], size: int) -> tuple[Codes, Positions]:
-    """Codes into the sorted distinct values of whole numbers in [0, size), and those values."""
-    if size > 8 * len(keys) + 1024:
-        codes, values = pd.factorize(keys, sort=True)
-        return codes.astype(np.int32), values
-    used = np.zeros(size, bool)
-    used[keys] = True
-    return (np.cumsum(used, dtype=np.int32) - 1)[keys], np.flatnonzero(used)
+from longmix._tables import Table, distinct
 
 
 def cross(

@@ -1,6 +1,6 @@
 """Prediction and simulation, from a fit's estimates on their natural scale."""
 
-from longmix.prediction._estimates import Estimates, Serial, Uncertainty
+from longmix.prediction._estimates import Estimates, Serial, Uncertainty, coefficient_parts
 from longmix.prediction._packing import (
     pack_estimates,
     pack_uncertainty,
@@ -19,6 +19,7 @@ __all__ = [
     "Predictor",
     "Serial",
     "Uncertainty",
+    "coefficient_parts",
     "pack_estimates",
     "pack_uncertainty",
     "predict",

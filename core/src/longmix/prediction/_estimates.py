@@ -129,13 +129,19 @@ def noise_variance(design: Design, estimates: Estimates) -> Floats:
 
 
 def mean_parts(design: Design, estimates: Estimates) -> dict[str, Floats]:
-    """The fixed effects, the offset and each smooth. NaN where no data determine them."""
-    coef, rank = np.zeros(len(design.fixed.names)), design.basis.rank
-    coef[design.basis.kept] = estimates.coef[:rank]
-    own, latent = design.fixed.parametric, estimates.coef[rank:]
-    parts = {"fixed": _combined(own.columns, coef[: len(own.names)], design.n_obs)}
-    if rank < len(coef):
+    """As `coefficient_parts`, with NaN on the new rows where no data determine them."""
+    parts = coefficient_parts(design, estimates.coef)
+    if design.basis.rank < len(design.fixed.names):
         parts["fixed"][~_estimable(design)] = np.nan
+    return parts
+
+
+def coefficient_parts(design: Design, estimated: Floats) -> dict[str, Floats]:
+    """The fixed effects, the offset and each smooth, from `Estimates.coef`."""
+    coef, rank = np.zeros(len(design.fixed.names)), design.basis.rank
+    coef[design.basis.kept] = estimated[:rank]
+    own, latent = design.fixed.parametric, estimated[rank:]
+    parts = {"fixed": _combined(own.columns, coef[: len(own.names)], design.n_obs)}
     if design.offset is not None:
         parts["offset"] = design.offset
     added = iter(coef[len(own.names) :])

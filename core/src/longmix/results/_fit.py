@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -178,10 +178,7 @@ class Fit:
             )
         own = len(self.design.fixed.parametric.names)  # a smooth's columns mean nothing singly
         table = self.tidy(vcov=vcov, level=level).iloc[:own].drop("Intercept", errors="ignore")
-        with np.errstate(over="ignore"):
-            ratios = table[["estimate", "lower", "upper"]].apply(np.exp)
-        ratios = ratios.rename(columns={"estimate": "ratio"}).assign(p_value=table["p_value"])
-        return ratios.rename_axis(columns=family.ratio)
+        return _tables.ratios(table).rename_axis(columns=family.ratio)
 
     # Covariance --------------------------------------------------------------------------------
 
@@ -210,10 +207,15 @@ class Fit:
         return dict(self.solution.family_parameters)
 
     @functools.cached_property
+    def _solve(self) -> Callable[[], Posterior]:
+        """Shared with `predictor`, which must not refer back to the fit and so keep it alive."""
+        return functools.cache(self.solution.posterior)
+
+    @property
     def posterior(self) -> Posterior:
         """The latent terms given the data, as the solver holds them."""
         with single_threaded_blas():
-            return self.solution.posterior()
+            return self._solve()
 
     @property
     def random_effects(self) -> pd.DataFrame:
@@ -227,25 +229,11 @@ class Fit:
         return pd.Series(self.design.align(values), self.design.table.index, name=name, copy=True)
 
     @functools.cached_property
-    def _mean_parts(self) -> dict[str, Floats]:
-        design = self.design
-        coef = np.zeros(len(design.fixed.names))
-        coef[design.basis.kept] = self.solution.coef
-        offset = {} if design.offset is None else {"offset": design.offset}
-        own = design.fixed.parametric
-        parts = {"fixed": own.times(coef[: len(own.names)]), **offset}
-        added = iter(coef[len(own.names) :])
-        for part in design.spanning:
-            parts[part.label] = sum(
-                (next(added) * x for x in part.fixed.values()), np.zeros(own.rows)
-            )
-        return parts
-
-    @functools.cached_property
     def _parts(self) -> dict[str, Floats]:
+        parts = prediction.coefficient_parts(self.design, self.predictor.estimates.coef)
         with single_threaded_blas():
-            fixed, latent = self._mean_parts, self.posterior.contributions()
-        return fixed | {name: part + fixed.get(name, 0) for name, part in latent.items()}
+            latent = self.posterior.contributions()
+        return parts | {label: part for label, part in latent.items() if label not in parts}
 
     @property
     def contributions(self) -> pd.DataFrame:
@@ -284,9 +272,8 @@ class Fit:
     @functools.cached_property
     def predictor(self) -> prediction.Predictor:
         """The estimates on their natural scale, ready to predict from."""
-        posterior = functools.cache(self.solution.posterior)
         with single_threaded_blas():
-            return prediction.Predictor.of(self.design, self.solution, posterior)
+            return prediction.Predictor.of(self.design, self.solution, self._solve)
 
     def predict(
         self,

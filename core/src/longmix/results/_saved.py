@@ -96,12 +96,8 @@ class SavedSolution(Solution):
     def whitened_residuals(self) -> Floats:
         if self.predictor.estimates.linear and self.saved["whitened_residuals"] is None:
             posterior, solver = self.posterior(), self.solver
-            offset = 0 if self.design.offset is None else self.design.offset
-            columns = [self.design.fixed.columns[j] for j in self.design.basis.kept]
-            mean = solver.restore(solver.combine(columns, self.coef[:, None])[:, 0])
-            return solver.whiten(
-                posterior.factor.theta, self.design.response.values - offset - mean
-            )
+            residuals = self.design.response.values - self.design.without_latent(self.coef)
+            return solver.whiten(posterior.factor.theta, residuals)
         residuals = self.saved["whitened_residuals"]
         return np.asarray(archive.WITHHELD if residuals is None else residuals)
 

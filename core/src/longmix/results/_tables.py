@@ -26,6 +26,13 @@ def wald(estimate: Floats, se: Floats, df: Floats, level: float) -> pd.DataFrame
     return pd.DataFrame(columns | {"lower": estimate - half, "upper": estimate + half})
 
 
+def ratios(tests: pd.DataFrame) -> pd.DataFrame:
+    """The estimates and intervals of `wald`, exponentiated."""
+    with np.errstate(over="ignore"):
+        table = tests[["estimate", "lower", "upper"]].apply(np.exp)
+    return table.rename(columns={"estimate": "ratio"}).assign(p_value=tests["p_value"])
+
+
 def _jacobian(solution: Solution) -> tuple[Floats, Floats]:
     """Each reported parameter's change per unit of each coordinate, and those units."""
     covariance, theta = solution.solver.covariance, solution.theta

@@ -31,7 +31,6 @@ SMALL = 1e-2  # a family's coordinate under this may belong at zero
 REUSED = 0.03  # within this distance, an approximate Hessian serves again
 RUNAWAY = 20.0  # a family's coordinate this far from its start is on its way to infinity
 FAR = 20.0  # beyond this size of eta, steps grow with it
-FEW_ROWS = 3_000  # up to here, serial and other variances can trade places in a second optimum
 
 
 @attrs.frozen(eq=False)
@@ -257,12 +256,8 @@ class Marginal(Objective):
                 yield limited
 
     def doubtful(self, point: Point) -> bool:
-        covariance = self.covariance
-        # A family's dispersion can stand in for a serial term, as a nugget can.
-        others = len(covariance.effects) + bool(self.conditional.size)
-        rivals = len(covariance.scales) + others if covariance.processes else 0
-        few = self.design.n_obs <= FEW_ROWS
-        return (rivals > 1 and few) or bool(covariance.boundary(point.x[self.theta]).any())
+        dispersions = min(self.conditional.size, 1)
+        return self.covariance.doubtful(point.x[self.theta], self.design.n_obs, dispersions)
 
     def spurious(self, point: Point) -> bool:
         return broken_down(self, point)
