@@ -99,6 +99,11 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
 
+    @property
+    def positions(self) -> NDArray[np.int64]:
+        """Of the rows held, among the caller's."""
+        return np.arange(len(self)) if self.rows is None else self.rows
+
     def incomplete(self, names: Iterable[str]) -> NDArray[np.bool_] | None:
         """The rows that lack a value in any of these columns; None if there are none."""
         masks = [mask for name in names if (mask := self[name].missing()) is not None]

@@ -58,6 +58,16 @@ def filtered(
         _chosen.reset(token)
 
 
+def check_count(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
+    """The value as an int, if it is a whole number within these limits; otherwise a refusal."""
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (whole and least <= value <= most):
+        raise LongmixError(
+            f"{name}={value!r} is not valid. Give a whole number from {least:,} to {most:,}."
+        )
+    return int(value)
+
+
 def check_share(name: str, value: Any, example: float = 0.95) -> None:
     """Refuse a level or a probability that is not strictly between 0 and 1."""
     if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):

@@ -43,10 +43,6 @@ def add_derived(derived: Sequence[Derived], table: Table, fitted: Table | None =
     return table
 
 
-def _positions(table: Table) -> Positions:
-    return np.arange(len(table)) if table.rows is None else table.rows
-
-
 def _values(term: Derived, table: Table, fitted: Table | None) -> Floats:
     """x on every row, NaN where it is missing."""
     role, variables = f"The first argument of {term.name}", term.value.variables
@@ -57,13 +53,13 @@ def _values(term: Derived, table: Table, fitted: Table | None) -> Floats:
         complete = table.without(table.incomplete(variables))
         matrix = matrix.replay(complete)
     values = np.full(len(table), np.nan)
-    values[_positions(complete)] = single_column(matrix, role)
+    values[complete.positions] = single_column(matrix, role)
     return values
 
 
 def _group_means(term: Derived, table: Table, values: Floats) -> tuple[Grouping, Positions, Floats]:
     grouped = table.without(table.incomplete(term.group))
-    grouping, rows = Grouping.of(grouped, term.group), _positions(grouped)
+    grouping, rows = Grouping.of(grouped, term.group), grouped.positions
     seen = ~np.isnan(values[rows])
     counts = np.bincount(grouping.codes, seen, grouping.size)
     # Summing about one of the group's own values leaves a constant x exactly constant.
@@ -109,7 +105,7 @@ def _lag(term: Derived, table: Table, fitted: Table | None) -> Column:
                 f"{placed.describe(repeated, times)}. Keep one row for each time, or use a finer "
                 "grouping."
             )
-        return _positions(placed), cells, times
+        return placed.positions, cells, times
 
     own = rows, cells, times = keys(table)
     wanted = pd.MultiIndex.from_arrays([*cells, times - 1])

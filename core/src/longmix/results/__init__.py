@@ -3,7 +3,7 @@
 from longmix._gaussian.solution import GaussianSolution
 from longmix.results._estimate import engine_solution, estimate, fit_design, procedures
 from longmix.results._fit import Fit
-from longmix.results._summary import Section, Summary, number
+from longmix.results._summary import Section, Summary, number, p_text
 from longmix.results._tables import wald
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "estimate",
     "fit_design",
     "number",
+    "p_text",
     "procedures",
     "wald",
 ]

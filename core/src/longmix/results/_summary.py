@@ -109,6 +109,11 @@ def _fixed(value: float, decimals: int) -> str:
     return "-" if math.isnan(value) else f"{value:.{decimals}f}"
 
 
+def p_text(p: float) -> str:
+    """A p-value, to four decimals."""
+    return "<0.0001" if p < 1e-4 else _fixed(p, 4)
+
+
 def _coefficients(fit: Fit, df: str | None, level: float) -> Section:
     table, method = fit.tidy(df, level=level), df or fit.solution.default_df
     table = table.iloc[: len(table) - fit.design.fixed.added]  # terms give their own tables
@@ -122,7 +127,7 @@ def _coefficients(fit: Fit, df: str | None, level: float) -> Section:
         "se": map(number, table["se"]),
         **({"df": (_fixed(x, 1) for x in table["df"])} if method else {}),
         "t" if method else "z": (_fixed(x, 2) for x in table["statistic"]),
-        "p": ("<0.0001" if p < 1e-4 else _fixed(p, 4) for p in table["p_value"]),
+        "p": map(p_text, table["p_value"]),
         "lower": map(number, table["lower"]),
         "upper": map(number, table["upper"]),
     }

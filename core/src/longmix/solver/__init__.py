@@ -8,6 +8,8 @@ from longmix._covariance import Component, Covariance, Effects, Process, Spannin
 from longmix._kernels import NotPositiveDefinite, single_threaded_kernels
 from longmix.solver._condense import Condensed
 from longmix.solver._factor import Factor, Projection, Score
+from longmix.solver._panels import factor as factor_in_place
+from longmix.solver._panels import invert as invert_in_place
 from longmix.solver._posterior import Posterior
 from longmix.solver._solver import Solver
 from longmix.solver._start import moment_starts
@@ -26,6 +28,8 @@ __all__ = [
     "Score",
     "Solver",
     "Spanning",
+    "factor_in_place",
+    "invert_in_place",
     "moment_starts",
     "single_threaded_blas",
     "single_threaded_kernels",
