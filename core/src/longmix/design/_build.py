@@ -100,6 +100,11 @@ class Design:
         """The parts of plugins' terms whose latent coefficients all rows share."""
         return [part for block in self.terms if not block.grouping for part in block.parts]
 
+    def with_spec(self, **changes: Any) -> Design:
+        """The design with other values for fields of its Spec on which nothing learned depends."""
+        spec = attrs.evolve(self.model.spec, **changes)
+        return attrs.evolve(self, model=attrs.evolve(self.model, spec=spec))
+
     def with_terms(self, terms: Sequence[TermBlock]) -> Design:
         """The design with other blocks for its plugins' terms."""
         fixed, basis, blocks = identify(self.fixed.parametric, terms)

@@ -39,8 +39,7 @@ def fit_design(design: Design) -> Fit:
     if named or registry.Selection().selected is None:
         return fit
     # A selection decides the default. Refits from the Spec must not get another outside it.
-    model = attrs.evolve(model, spec=attrs.evolve(model.spec, approximation=fit.approximation))
-    return attrs.evolve(fit, design=attrs.evolve(fit.design, model=model))
+    return attrs.evolve(fit, design=fit.design.with_spec(approximation=fit.approximation))
 
 
 def _run(remaining: Sequence[Procedure], design: Design) -> Fit:
@@ -76,7 +75,7 @@ def engine_solution(fit: Fit) -> Solution:
     """The engine's own solution with the fit's coefficients taken as known, which a penalized or a
     loaded fit does not hold.
     """
-    design = fit.design.restricted((), fit.design.fixed.times(fit.coef.fillna(0).to_numpy()))
+    design = fit.design.restricted((), fit.design.fixed_part(fit.solution.coef))
     with single_threaded_blas():
         objective = fit.engine.objective(design)
         width = len(next(objective.starts()))

@@ -399,8 +399,7 @@ class Fit:
 
     def without_errors(self, reason: str) -> Fit:
         """The same estimates, where tuning or selection makes the usual errors and tests wrong."""
-        model = attrs.evolve(self.design.model, spec=attrs.evolve(self.design.model.spec, se=False))
-        return attrs.evolve(self, design=attrs.evolve(self.design, model=model), withheld=reason)
+        return attrs.evolve(self, design=self.design.with_spec(se=False), withheld=reason)
 
     def refit(self, response: Any) -> Fit:
         """The same model on new values of the formula's left side, with nothing else rebuilt."""
