@@ -20,15 +20,22 @@ from longmix.optimize import descend
 from longmix.solver import single_threaded_blas
 
 RESTARTS = 4
+FURTHER_SHARE = 0.15
 MARGIN = 1e-3  # of log-likelihood, by which a restart must be better
 
 FAMILIES = {
     **{"gaussian": 45, "binomial": 13, "poisson": 12, "negative_binomial": 8, "gamma": 8},
     **{"exponential": 3, "censored": 8, "t": 3},
 }
+FURTHER = {
+    **{"beta": 2, "beta_binomial": 2, "negative_binomial_linear": 2, "tweedie": 2, "ordinal": 3},
+    **{"zero_inflated_poisson": 2, "zero_inflated_negative_binomial": 1},
+    **{"hurdle_poisson": 1, "hurdle_negative_binomial": 1},
+}
 OTHER_LINKS = {
     **{"gaussian": ["log"], "binomial": ["probit", "cloglog"], "poisson": ["sqrt", "identity"]},
     **{"negative_binomial": ["sqrt"], "gamma": ["inverse", "identity"]},
+    **{"ordinal": ["probit", "cloglog"], "beta": ["probit"]},
 }
 # On the link scale: the intercept, and the size of effects that keep the means valid.
 BOUNDED = {"identity": (15.0, 1.2), "sqrt": (4.0, 0.3), "inverse": (1.0, 0.06)}
@@ -40,6 +47,7 @@ STRUCTURES = {
     **{"ar1": 6, "ou": 3, "expou": 1, "ar": 2, "arma11": 2, "cs": 1, "toeplitz": 1},
     **{"antedependence": 1, "unstructured": 2},
 }
+CONTINUOUS = ("ou", "expou", "matern32", "matern52")
 SATURATED = ("cs", "toeplitz", "unstructured")  # these hold a random intercept already
 
 
@@ -66,13 +74,16 @@ def case(seed):
     def chance(share):
         return rng.random() < share
 
-    family = pick(rng, FAMILIES)
+    family, other = pick(rng, FAMILIES), np.random.default_rng([13, seed])
+    family = pick(other, FURTHER) if other.random() < FURTHER_SHARE else family
     censored, family = family == "censored", family.replace("censored", "gaussian")
     link = None
     if family in OTHER_LINKS and not censored and chance(0.04 if family == "gaussian" else 0.2):
         link = str(rng.choice(OTHER_LINKS[family]))
     linear = family == "gaussian" and link is None
     structure = pick(rng, STRUCTURES) if chance(0.6 if linear and not censored else 0.3) else None
+    if structure == "ou" and other.random() < 0.4:
+        structure = str(other.choice(["matern32", "matern52"]))
     structure, random = None if family == "t" else structure, pick(rng, RANDOM)
     if structure in SATURATED or (structure and censored and "item" in random):
         random = ""
@@ -95,12 +106,13 @@ def case(seed):
 
     nugget = bool(linear and structure in ("ar1", "ou", "expou") and chance(0.3))
     totals = int(rng.integers(2, 30)) if family == "binomial" and chance(0.5) else None
+    totals = int(other.integers(3, 30)) if family == "beta_binomial" else totals
     own = {
         "negative_binomial": {"theta": 10 ** rng.uniform(-0.2, 1.5)},
         "gamma": {"shape": 10 ** rng.uniform(0, 1.5)},
         "gaussian": None if linear else {"dispersion": 0.5},
         "t": {"dispersion": 1.0, "df": rng.uniform(3, 10)},
-    }.get(family)
+    }.get(family) or _further_parameters(other, family)
     data = longmix.simulate_panel(
         subjects,
         visits,
@@ -111,7 +123,7 @@ def case(seed):
         slope_sd=sd("time" in random) / visits,
         correlation=rng.uniform(-0.8, 0.8) * ("||" not in random),
         coef={"Intercept": centre, "time": size / visits / 2, "treated": -size / 2, "x": size / 2},
-        jitter=0.9 * (structure in ("ou", "expou") and chance(0.7)),
+        jitter=0.9 * (structure in CONTINUOUS and chance(0.7)),
         dropout=dropout,
         missing=missing,
         seed=rng,
@@ -126,7 +138,7 @@ def case(seed):
         eta += sd(True) * np.sin(2 * data["x"].to_numpy())
     if link in BOUNDED:
         eta = np.maximum(eta, centre / 10)
-    data["y"] = eta if linear else _draw(rng, family, link, eta, totals, own or {})
+    data["y"] = eta if linear else _draw(rng, family, link, eta, totals, own)
 
     options = {"family": family, "link": link}
     if family in ("gaussian", "gamma", "exponential", "t") and chance(0.4):
@@ -139,18 +151,24 @@ def case(seed):
         data["time"] += 2000
     if chance(0.1):
         data["w"], options["weights"] = rng.integers(0, 4, len(data)), "w"
-        if family == "gamma" and structure:  # with repeated rows the likelihood has no maximum
+        if (
+            family in ("gamma", "beta", "tweedie") and structure
+        ):  # with repeated rows the likelihood has no maximum
             data["w"] = data["w"].clip(upper=1)
     if linear and not censored and chance(0.3):
         options["method"] = "ml"
     if family in ("gaussian", "gamma", "negative_binomial") and chance(0.07):
         options["dispersion"] = "~ treated"
     if not linear and family != "t" and chance(0.25):
-        able = ["saddlepoint", "pql", *["variational"] * (link not in BOUNDED)]
+        able = ["saddlepoint", "pql"] * (family not in FURTHER)
+        able += ["variational"] * (link not in BOUNDED)
         single = random.count("|") - ("||" in random) == 1 and "/" not in random
         options["approximation"] = str(
             rng.choice(able + ["agq"] * 3 * bool(single and not structure and not smooth))
         )
+
+    if "zero_odds" in own and other.random() < 0.3:
+        options["zero_inflation"] = "~ treated"
 
     left = "y"
     if totals:
@@ -173,12 +191,26 @@ def case(seed):
     return Case(f"{left} ~ {' + '.join(filter(None, terms))}", data, options)
 
 
+def _further_parameters(rng, family):
+    size, zeros = 10 ** rng.uniform(0, 1.3), {"zero_odds": 10 ** rng.uniform(-1.3, 0)}
+    return {
+        **dict.fromkeys(["beta", "beta_binomial"], {"precision": 3 * size}),
+        "negative_binomial_linear": {"phi": size / 5},
+        "tweedie": {"phi": size / 8, "power": rng.uniform(1.15, 1.85)},
+        "ordinal": {"thresholds": np.linspace(-0.5, 2, rng.integers(2, 6))},
+        **dict.fromkeys(["zero_inflated_poisson", "hurdle_poisson"], zeros),
+        "zero_inflated_negative_binomial": zeros | {"theta": size},
+        "hurdle_negative_binomial": zeros | {"theta": size},
+    }.get(family, {})
+
+
 def _draw(rng, family, link, eta, totals, arguments):
     law = longmix.registry.resolve("family", family)[1]
     law = attrs.evolve(law, link=link or law.links[0])
     if totals:
-        return np.rint(totals * law.sample(rng, eta, totals=totals))
-    return law.sample(rng, eta, **arguments)
+        return np.rint(totals * law.sample(rng, eta, totals=totals, **arguments))
+    values = law.sample(rng, eta, **arguments)
+    return values.clip(1e-9, 1 - 1e-9) if family == "beta" else values
 
 
 def shortfall(fit, seed):

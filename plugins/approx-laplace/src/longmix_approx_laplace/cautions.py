@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from longmix_approx_laplace.solution import GeneralizedSolution
 
 SPENT = 1e-5  # a row whose log density changes less than this, per large step, has no more to give
-WIDE = 4.0  # an SD on the scale of the link, below which Laplace's approximation is at most biased
-WALL, BROKEN = 20.0, 1.0  # the most that one row's fall counts, and the mean that is too much
+WIDE = 3.0  # an SD on the scale of the link, below which Laplace's approximation is at most biased
+WALL, BROKEN = 20.0, 0.4  # the most that one row's fall counts, and the mean that is too much
 BIASED = 0.25  # of `nonlinearity`
 
 

@@ -1,0 +1,71 @@
+"""Optima at a limit, second optima, and optima that only an approximation has."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import longmix
+from longmix import LongmixWarning
+from longmix.optimize import observed_hessian
+
+SERIAL = "y ~ x + treated + ar1(time | id)"
+
+
+def quietly(*arguments, **options):
+    with warnings.catch_warnings(action="ignore", category=LongmixWarning):
+        return longmix.fit(*arguments, **options)
+
+
+def test_a_gamma_model_whose_series_holds_all_the_spread_is_the_lognormal_one():
+    data = longmix.simulate_panel(30, 5, structure="ar1", sd=0.4, seed=3)
+    normal = longmix.fit(SERIAL, data, method="ml")
+    with pytest.warns(LongmixWarning, match="limit of 'shape'"):
+        gamma = longmix.fit(SERIAL, data.assign(y=np.exp(data.y)), family="gamma")
+    assert gamma.converged
+    assert gamma.loglik == pytest.approx(normal.loglik - data.y.sum(), abs=1e-5)
+    assert gamma.coef.to_numpy() == pytest.approx(normal.coef.to_numpy(), abs=1e-4)
+    assert gamma.se.to_numpy() == pytest.approx(normal.se.to_numpy(), rel=0.03)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_negative_binomial_series_is_never_less_likely_than_the_poisson_within_it(seed):
+    truth = {"family_parameters": {"theta": 1}, "structure": "ar1", "sd": 0.3, "seed": seed}
+    data = longmix.simulate_panel(25, 5, family="negative_binomial", **truth)
+    general, poisson = (quietly(SERIAL, data, family=f) for f in ("negative_binomial", "poisson"))
+    assert general.converged
+    assert general.loglik > poisson.loglik - 1e-6
+
+
+def test_a_moving_average_at_its_limit_is_singular():
+    data = longmix.simulate_panel(40, 7, seed=0)
+    data["y"] += data.groupby("id")["y"].shift()
+    fit = longmix.fit("y ~ x + arma11(time | id)", data)
+    assert fit.singular
+    theta = fit.variance_components.set_index("parameter").loc["theta"]
+    assert theta["estimate"] == pytest.approx(1, abs=1e-5)
+    assert np.isnan(theta["se"])
+
+
+def test_an_optimum_that_laplace_alone_has_is_not_converged():
+    truth = {"intercept_sd": 6, "coef": {"Intercept": -3}, "seed": 1}
+    data, formula = longmix.simulate_panel(200, 2, family="binomial", **truth), "y ~ x + (1 | id)"
+    with pytest.warns(LongmixWarning) as caught:
+        rough = longmix.fit(formula, data, family="binomial")
+    assert not rough.converged
+    assert "broken down" in (advice := str(caught[-1].message))
+    assert "approximation='agq'" in advice
+    exact = longmix.fit(formula, data, family="binomial", approximation="agq")
+    assert exact.converged
+    assert rough.loglik > exact.loglik + 5
+    assert rough.coef["Intercept"] < 2 * exact.coef["Intercept"] < 0
+
+
+@pytest.mark.parametrize("family", ["gamma", "negative_binomial"])
+def test_the_quick_hessian_knows_that_a_series_and_a_dispersion_overlap(family):
+    data = longmix.simulate_panel(300, 6, family=family, structure="ar1", sd=0.7, seed=1)
+    fit = quietly(SERIAL, data, family=family)
+    objective = fit.engine.objective(fit.design)
+    point = objective.evaluate(fit.coordinates)
+    ratios = np.linalg.eigvals(np.linalg.solve(observed_hessian(objective, point), point.hessian()))
+    assert 1 / 2 < ratios.real.min() < ratios.real.max() < 2
