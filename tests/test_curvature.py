@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import dense
 import longmix
-from longmix._gaussian.curvature import effects_curvature
+from longmix._gaussian.curvature import effects_curvature, linear_curvature
 from longmix._gaussian.likelihood import Likelihood
 from longmix._kernels import Columns
 from longmix.design import build
@@ -44,6 +44,28 @@ def test_curvature_equals_differences_of_the_gradient(formula, options, subjects
     wanted = differences(both, x, np.full(len(x), 1e-5))[own]
     assert_allclose(hessian, wanted[:, own], atol=1e-7 * np.abs(hessian).max())
     assert_allclose(slopes.ravel(), wanted[:, len(x) :].ravel(), atol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["reml", "ml"])
+@pytest.mark.parametrize(
+    ("term", "linear"),
+    [
+        ("unstructured(time | id)", True),
+        ("unstructured(time | id, group=treated)", True),
+        ("toeplitz(time | id, group=treated)", True),
+        ("toeplitz(time | id, heterogeneous=True)", False),
+    ],
+)
+def test_a_linear_covariance_needs_no_differences(term, linear, method, monkeypatch):
+    data = longmix.simulate_panel(150, 5, structure="ar1", missing=0.2, seed=0)
+    fit = longmix.fit(f"y ~ x + time * treated + {term}", data, method=method)
+    at = fit.solution.model.at(fit.solution.x, profiled=False)
+    assert (linear_curvature(at, np.full(len(at.theta), 1e-5)) is not None) == linear
+    found = fit.tidy()["df"], fit.variance_components["se"]
+    monkeypatch.setattr("longmix._gaussian.solution.linear_curvature", lambda *_: None)
+    fit = longmix.fit(fit.formula, data, method=method)
+    assert_allclose(found[0], fit.tidy()["df"], rtol=1e-4)
+    assert_allclose(found[1], fit.variance_components["se"], rtol=1e-4)
 
 
 def test_a_balanced_slope_has_the_subjects_degrees_of_freedom():

@@ -1,4 +1,4 @@
-"""Second derivatives in the coordinates of the subjects' random effects, in closed form.
+"""Second derivatives in closed form: of the subjects' random effects, and of a linear V.
 
 With V_j = Z G_j Z', u = V^-1 r and P the projected V^-1, the deviance has the Hessian
 
@@ -16,8 +16,12 @@ from __future__ import annotations
 import numpy as np
 
 from longmix._gaussian.likelihood import Evaluation
+from longmix.optimize import differences
 from longmix.parameters import Floats
+from longmix.solver import ByPattern
 
+AGREEMENT = 1e-4  # of a Hessian with differences, in its own norm
+FEW = 8  # serial parameters, up to which differences are as quick
 WIDEST = 2_000  # entries of a subject's M and B: the sums take the square of this in memory
 
 
@@ -48,3 +52,32 @@ def effects_curvature(at: Evaluation) -> tuple[slice, Floats, Floats] | None:
         expected += np.tensordot(slopes, slopes, ((1, 2), (1, 2)))
     hessian = 2 * at.information[effects.at, effects.at] - expected
     return effects.at, hessian + effects.curvature(at.score.adjoints[effects]), slopes
+
+
+def linear_curvature(at: Evaluation, steps: Floats) -> tuple[Floats, Floats] | None:
+    """The whole Hessian and D at an inner optimum, if V is linear in some other parameters.
+
+    Then V_jk is a combination of the V_j, along which the deviance is level, so its term vanishes.
+    That holds for an unstructured or a Toeplitz V. Differences in one direction tell if it does.
+    """
+    likelihood, p = at.likelihood, at.likelihood.p
+    serial = sum(len(process.parameters) for process in likelihood.covariance.processes)
+    if not (p and serial > FEW and ByPattern.suits(at.factor)):
+        return None
+    columns = likelihood.data.columns[:, :p] @ at.inverse[:p, :p]
+    sums = ByPattern(at.factor, columns, restricted=likelihood.reml)
+    hessian = 2 * (at.information - sums.information)
+    try:
+        whitening = np.linalg.inv(np.linalg.cholesky(hessian))
+    except np.linalg.LinAlgError:
+        return None
+    standard = np.random.default_rng(0).standard_normal(len(steps))
+    direction = standard @ whitening
+
+    def gradient(length: Floats) -> Floats | None:
+        moved = likelihood.at(at.theta + length * direction, profiled=False)
+        return None if moved is None else moved.score.gradient
+
+    change = differences(gradient, np.zeros(1), np.abs(steps / direction).min(keepdims=True))[0]
+    linear = np.abs(whitening @ change - standard).max() < AGREEMENT
+    return (hessian, sums.slopes) if linear else None

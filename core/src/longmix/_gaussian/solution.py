@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from longmix._gaussian.curvature import effects_curvature
+from longmix._gaussian.curvature import effects_curvature, linear_curvature
 from longmix._gaussian.likelihood import Evaluation, Likelihood
 from longmix.design import Design
 from longmix.errors import LongmixError
@@ -80,8 +80,12 @@ class GaussianSolution(Solution):
         standard = np.linalg.inv(own.inverse[:p, :p])
 
         hessian, derivatives = np.zeros((size, size)), np.zeros((size, p, p))
+        least = self.model.covariance.residual_variance(self.x) ** 0.5 / 10
+        steps = STEP * np.where(roots, np.maximum(np.abs(self.x), least), 1.0)
         rest = free.copy()
-        if (known := effects_curvature(own)) is not None:
+        if free.all() and (linear := linear_curvature(own, steps)) is not None:
+            (hessian, derivatives), rest[:] = linear, False
+        elif (known := effects_curvature(own)) is not None:
             block, hessian[block, block], derivatives[block] = known
             rest[block] = False
 
@@ -93,8 +97,6 @@ class GaussianSolution(Solution):
             root = standard @ at.inverse[:p, :p]
             return np.concatenate([at.score.gradient, (root @ root.T).ravel()])
 
-        least = self.model.covariance.residual_variance(self.x) ** 0.5 / 10
-        steps = STEP * np.where(roots, np.maximum(np.abs(self.x), least), 1.0)
         rows = differences(both, self.x[rest], steps[rest]).reshape(-1, size + p * p)
         hessian[rest], derivatives[rest] = rows[:, :size], rows[:, size:].reshape(len(rows), p, p)
         hessian[np.ix_(~rest, rest)] = hessian[np.ix_(rest, ~rest)].T

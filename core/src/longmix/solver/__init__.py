@@ -8,6 +8,7 @@ from longmix._covariance import Component, Covariance, Effects, Process, Spannin
 from longmix._kernels import NotPositiveDefinite, single_threaded_kernels
 from longmix.solver._condense import Condensed
 from longmix.solver._factor import Factor, Projection, Score
+from longmix.solver._information import ByPattern
 from longmix.solver._panels import factor as factor_in_place
 from longmix.solver._panels import invert as invert_in_place
 from longmix.solver._posterior import Posterior
@@ -16,6 +17,7 @@ from longmix.solver._start import moment_starts
 from longmix.solver._threads import single_threaded_blas
 
 __all__ = [
+    "ByPattern",
     "Component",
     "Condensed",
     "Covariance",
