@@ -9,6 +9,7 @@ import collections
 import json
 import sys
 import time
+import traceback
 import warnings
 from pathlib import Path
 
@@ -151,9 +152,7 @@ def case(seed):
         data["time"] += 2000
     if chance(0.1):
         data["w"], options["weights"] = rng.integers(0, 4, len(data)), "w"
-        if (
-            family in ("gamma", "beta", "tweedie") and structure
-        ):  # with repeated rows the likelihood has no maximum
+        if family in ("gamma", "beta", "tweedie") and structure:  # repeated rows leave no maximum
             data["w"] = data["w"].clip(upper=1)
     if linear and not censored and chance(0.3):
         options["method"] = "ml"
@@ -194,7 +193,8 @@ def case(seed):
 def _further_parameters(rng, family):
     size, zeros = 10 ** rng.uniform(0, 1.3), {"zero_odds": 10 ** rng.uniform(-1.3, 0)}
     return {
-        **dict.fromkeys(["beta", "beta_binomial"], {"precision": 3 * size}),
+        "beta": {"precision": 3 * size},
+        "beta_binomial": {"precision": 3 * size},
         "negative_binomial_linear": {"phi": size / 5},
         "tweedie": {"phi": size / 8, "power": rng.uniform(1.15, 1.85)},
         "ordinal": {"thresholds": np.linspace(-0.5, 2, rng.integers(2, 6))},
@@ -262,9 +262,12 @@ def main(first, last, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
     for seed in sorted({*range(first, last)} - {record["seed"] for record in records()}):
-        line = json.dumps(examine(seed))
+        try:
+            record = examine(seed)
+        except Exception:
+            record = {"seed": seed, "outcome": "crashed", "message": traceback.format_exc()}
         with path.open("a") as file:
-            print(line, file=file)
+            print(json.dumps(record), file=file)
     print(dict(collections.Counter(record["outcome"] for record in records())))
     for record in records():
         if record["outcome"] != "best":

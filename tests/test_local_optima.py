@@ -1,5 +1,6 @@
 """Optima at a limit, second optima, and optima that only an approximation has."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -69,3 +70,10 @@ def test_the_quick_hessian_knows_that_a_series_and_a_dispersion_overlap(family):
     point = objective.evaluate(fit.coordinates)
     ratios = np.linalg.eigvals(np.linalg.solve(observed_hessian(objective, point), point.hessian()))
     assert 1 / 2 < ratios.real.min() < ratios.real.max() < 2
+
+
+def test_a_fit_without_noise_is_found_again_from_its_estimates():
+    data = longmix.simulate_panel(30, 5, structure="ar1", sd=0.4, seed=3)
+    fit = quietly(SERIAL, data.assign(y=np.exp(data.y)), link="log")
+    assert fit.sigma < 1e-3
+    assert pickle.loads(pickle.dumps(fit)).loglik == pytest.approx(fit.loglik, abs=1e-5)

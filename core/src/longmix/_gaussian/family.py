@@ -27,6 +27,10 @@ class Gaussian(Family):
     def bounded(self) -> bool:
         return self.link in ("inverse", "sqrt")
 
+    @property
+    def ratio(self) -> str | None:
+        return "mean ratio" if self.link == "log" else None
+
     def parameters(self, response: Response) -> Mapping[str, Parameter]:
         return {"dispersion": Positive(float(response.values.std()) or 1.0)}
 

@@ -16,6 +16,7 @@ from longmix_approx_laplace.latent import Latent, Step
 MAX_STEPS = 100
 MAX_HALVINGS = 30
 NEARLY = 1e-6  # how far a predicted energy may be off
+FLOOR = 0.01  # of the mean curvature
 ROUNDING = 1e-12  # of the joint log density
 
 
@@ -82,8 +83,9 @@ def _climb(
     for _ in range(MAX_STEPS if math.isfinite(at.joint) else 0):
         try:
             step = latent.step(theta, fixed, at.eta, at.first, at.second)
-        except NotPositiveDefinite:  # convex rows: without them the step still climbs
-            step = latent.step(theta, fixed, at.eta, at.first, np.minimum(at.second, 0.0))
+        except NotPositiveDefinite:  # convex rows: with any concave stand-in the step still climbs
+            size = np.abs(at.second)
+            step = latent.step(theta, fixed, at.eta, at.first, -size - FLOOR * size.mean())
         else:
             if step.moved <= tolerance:
                 change = step.eta - at.eta
