@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import expit
+from scipy.special import expit, log_ndtr
 from scipy.stats import binom, chi2
 
 import longmix
+from longmix.optimize import differences
 from longmix_selection import screen_nonlinearity
 
 FORMULA = "y ~ time + x + z + level + (1 | id)"
@@ -40,6 +41,38 @@ def test_the_score_statistic_equals_the_dense_formula():
     row = screen_nonlinearity(longmix.fit(FORMULA, data), resamples=9999).table.loc["z"]
     assert (row["statistic"], row["z"]) == pytest.approx((expected, (expected - 2) / 2))
     assert row["p_value"] == pytest.approx(chi2.sf(expected, 2), abs=0.05)
+
+
+@pytest.mark.parametrize("terms", ["", " + (1 | id)"])
+def test_with_censoring_the_scores_are_adjusted_for_the_variances_too(terms):
+    """The clusters' likelihoods on a grid, differenced in all parameters."""
+    pytest.importorskip("longmix_censoring_gaussian")
+    data = panel(bend=0.1).assign(below=lambda d: d.y < 0.5, y=lambda d: d.y.clip(lower=0.5))
+    formula = f"censored(y, left=below) ~ x{terms}"
+    null = longmix.fit(formula, data, cluster="id")
+    columns = longmix.fit(f"{formula} + nonlinear(x)", data, se=False).design.fixed.array()
+    v, weights = np.polynomial.hermite_e.hermegauss(40)
+    y, below = data[["y"]].to_numpy(), data[["below"]].to_numpy()
+
+    def logliks(at):
+        z = (y - columns @ at[:4, None] - at[5:].sum() * v) / at[4]
+        rows = np.where(below, log_ndtr(z), -z * z / 2 - np.log(at[4]))
+        return np.log(np.exp(rows.reshape(60, 6, -1).sum(axis=1)) @ weights)
+
+    def scores(at):
+        return differences(logliks, at, np.full(len(at), 1e-4)).T
+
+    at = np.array([*null.coef, 0, 0, null.sigma, *null.variance_components.estimate])
+    information = -differences(lambda x: scores(x).sum(axis=0), at, np.full(len(at), 1e-4))
+
+    def statistic(fitted):
+        slopes = np.linalg.solve(information[fitted][:, fitted], information[fitted, 2:4])
+        u = scores(at)[:, 2:4] - scores(at)[:, fitted] @ slopes
+        return u.sum(axis=0) @ np.linalg.solve(u.T @ u, u.sum(axis=0))
+
+    expected, by_the_mean = statistic(np.r_[:2, 4 : len(at)]), statistic(np.arange(2))
+    found = screen_nonlinearity(null).table.at["x", "statistic"]
+    assert expected == pytest.approx(found, rel=1e-3) != by_the_mean
 
 
 def test_likelihood_ratios_equal_refits_and_take_crossed_groupings():
@@ -100,6 +133,13 @@ def null_fit(setting, seed):
             @ np.linalg.cholesky(0.6 ** np.abs(np.subtract.outer(*[np.arange(6)] * 2))).T
         )
         return longmix.fit(f"{FORMULA} + ar1(time | id)", data.assign(y=data.eta + noise.ravel()))
+    if setting == "censored":
+        y = data.eta + rng.normal(size=len(data))
+        formula = FORMULA.replace("y", "censored(y, left=below)")
+        return longmix.fit(formula, data.assign(y=y.clip(lower=0), below=y < 0))
+    if setting == "negative_binomial":
+        y = rng.poisson(np.exp(data.eta) * rng.gamma(2, 1 / 2, len(data)))
+        return longmix.fit(FORMULA, data.assign(y=y), family=setting)
     y = rng.binomial(1, expit(data.eta)) if setting == "binomial" else rng.poisson(np.exp(data.eta))
     return longmix.fit(FORMULA, data.assign(y=y), family=setting)
 
@@ -115,6 +155,8 @@ def null_fit(setting, seed):
         ("ar1", "score", "restricted"),
         ("binomial", "score", "restricted"),
         ("poisson", "score", "restricted"),
+        ("negative_binomial", "score", "restricted"),
+        ("censored", "score", "restricted"),
     ],
 )
 def test_the_family_wise_false_alarm_rate(setting, method, spline):

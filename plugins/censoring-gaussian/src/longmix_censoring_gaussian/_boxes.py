@@ -7,6 +7,7 @@ their shifts are held while the parameters move, so the estimate is smooth in th
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import attrs
 import numpy as np
@@ -21,6 +22,11 @@ LATTICES = ((127, 3), (509, 2), (2039, 7), (8191, 17), (32749, 2))
 """Primes, each with a primitive root."""
 SIZES = np.array([size for size, _ in LATTICES])
 Positions = NDArray[np.int64]
+
+
+def run(nanoseconds: float, kernel: Any, *arguments: Any) -> None:
+    """Call a kernel so that Ctrl-C stops it. A nanosecond is several operations."""
+    interruptible(4 * nanoseconds, kernel, *arguments)
 
 
 @functools.lru_cache(maxsize=64)
@@ -121,5 +127,5 @@ class Boxes:
         problem = ffi.new("lmx_boxes *", (*sizes, *fields, work, thread_count()))
         logs, out = np.zeros(boxes), np.empty((boxes * slopes, dimension + 2, dimension))
         results = pointer(logs), pointer(out if slopes else None)
-        interruptible(work, lib.lmx_box_probability, problem, *results)
+        run(work, lib.lmx_box_probability, problem, *results)
         return logs if shape is None else logs + gamma_constant(shape), out

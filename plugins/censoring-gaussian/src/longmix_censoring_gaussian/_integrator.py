@@ -9,14 +9,15 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from longmix.native import ffi, interruptible, lib, pointer, sort_rows, thread_count
+from longmix.native import ffi, lib, pointer, sort_rows, thread_count
 from longmix.parameters import Floats
 from longmix.solver import Effects, Solver
 from longmix_censoring import Law
+from longmix_censoring_gaussian._boxes import run
 from longmix_censoring_gaussian._rules import EXACT, Rule, ladder, outer_ladder, stacked, worst
 
 BY_CHANCE = 0.01  # a change this far below the one before may be an accident
-PANEL_WORK = 40.0  # nanoseconds for one row on one panel
+PANEL_WORK = 100.0  # nanoseconds for one row on one panel; its mode costs about two more
 SEARCH_NODES = 4  # what the search for a cluster's mode costs, in nodes
 WEIGHT_NODES = 20  # about how many a shared scale takes
 Rungs = NDArray[np.intp]
@@ -104,7 +105,7 @@ class Integrator:
     def _subjects(self, rows: Standardized, rungs: Rungs, repeats: Any) -> tuple[Any, Any, float]:
         """The kernels' struct, what must live as long as it does, and the work."""
         panels, own = self.levels[0].fields(rungs)
-        work = PANEL_WORK * float((panels * repeats) @ self._lengths)
+        work = PANEL_WORK * float(((panels + 2 * (panels > 0)) * repeats) @ self._lengths)
         ends = map(pointer, (rows.lower, rows.upper, rows.loadings[0], rows.power))
         fields = [pointer(self._start), rows.law.struct, *ends, rows.shape, *own, work]
         shape = self.levels[0].modes.shape
@@ -113,7 +114,7 @@ class Integrator:
     def _by_subject(self, rows: Standardized, rungs: Rungs, by_row: Floats | None = None) -> Floats:
         problem, _alive, work = self._subjects(rows, rungs, WEIGHT_NODES if rows.shape else 1)
         sums = np.zeros((len(rungs), 3))
-        interruptible(work, lib.lmx_integrate, problem, pointer(sums), pointer(by_row))
+        run(work, lib.lmx_integrate, problem, pointer(sums), pointer(by_row))
         return sums
 
     def _by_cluster(self, rows: Standardized, rungs: Rungs, by_row: Floats | None = None) -> Floats:
@@ -124,7 +125,7 @@ class Integrator:
         fields = [*map(pointer, (*self._members, rows.loadings[1])), *clusters.fields(rungs)[1]]
         problem = ffi.new("lmx_clusters *", (*clusters.modes.shape, inner, *fields))
         logs = np.zeros(len(rungs))
-        interruptible(work, lib.lmx_integrate_nested, problem, pointer(logs), pointer(by_row))
+        run(work, lib.lmx_integrate_nested, problem, pointer(logs), pointer(by_row))
         return logs
 
     def sums(self, rows: Standardized, by_row: Floats | None = None) -> Floats:

@@ -40,10 +40,12 @@ def clusters_of(design: Design) -> NDArray[np.int32]:
 def efficient_scores(
     null: Fit, blocks: Sequence[Floats], clusters: NDArray[np.int32]
 ) -> list[Floats]:
-    """For each block (clusters, columns): each cluster's score, less what the fitted mean explains.
+    """For each block (clusters, columns): each cluster's score, less what the fit explains.
 
     Taking I_jb I_bb^-1 s_ib from s_ij is the same as scoring the columns' generalized
-    least-squares residuals. A block that the fitted columns span has no columns left.
+    least-squares residuals. The other parameters are then taken out along directions that are
+    uncorrelated with those, and have a unit information. A block that the fitted columns span has
+    no columns left.
     """
     from scipy.sparse import csr_array
 
@@ -57,12 +59,16 @@ def efficient_scores(
     if nuisance.size:
         projection = null.posterior.factor.project(nuisance)
         added -= nuisance @ np.linalg.lstsq(projection.gram, projection.cross(added)[1])[0]
-    edges, found = np.cumsum([block.shape[1] for block in blocks])[:-1], []
-    for block, left in zip(blocks, np.split(solver.restore(added), edges, axis=1), strict=True):
-        values, vectors = np.linalg.eigh(left.T @ left)
-        found.append(
-            by_cluster @ left @ vectors[:, values > SPANNED * block.var(0).sum() * len(rows)]
-        )
+    added = solver.restore(added)
+    efficient = by_cluster @ added
+    for shares, changes in null.solution.nuisance_scores():
+        own = np.bincount(clusters, shares)
+        efficient += np.outer(own - own.mean(), changes @ added)
+    edges, found = np.cumsum([0, *(block.shape[1] for block in blocks)]), []
+    for block, at in zip(blocks, map(slice, edges, edges[1:]), strict=True):
+        values, vectors = np.linalg.eigh(added[:, at].T @ added[:, at])
+        least = SPANNED * block.var(0).sum() * len(rows)
+        found.append(efficient[:, at] @ vectors[:, values > least])
     return found
 
 
