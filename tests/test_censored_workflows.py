@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 
 import longmix
 from longmix import LongmixError
+from longmix.native import ffi, lib
 from longmix_censoring import posterior_means, simulate_censored
 from longmix_censoring_gaussian import quadrature_check
 from longmix_inference import pool
@@ -99,6 +101,35 @@ def test_held_out_likelihoods_add_up_to_the_fits(name):
     halves = [DATA[DATA.group % 2 == k] for k in (0, 1)]
     total = sum(HeldOut(fit.design, half).log_likelihood(fit) for half in halves)
     assert total == pytest.approx(fit.loglik, abs=4e-3 if name == "serial" else 1e-4)
+
+
+def test_errors_of_wholly_censored_rows_are_refused():
+    binned = DATA.assign(lower=np.floor(DATA.latent), upper=np.ceil(DATA.latent))
+    with pytest.raises(LongmixError, match="All held-out rows are censored"):
+        fitted("quadrature", binned, penalty="lasso", strengths=2, tune="cv(2, metric='mse')")
+
+
+@pytest.mark.parametrize("name", ["quadrature", "nested", "serial"])
+def test_ctrl_c_reaches_the_kernels_and_threads_can_share_a_fit(name, monkeypatch):
+    fit = fitted(name)
+    model, x, flag = fit.solution.model, fit.coordinates, ffi.new("int *", 1)
+    steps = [x + 1e-3 * np.sin(k * np.arange(len(x))) for k in range(12)]
+    alone = [model.evaluate(at).gradient for at in steps]
+    with ThreadPoolExecutor(3) as threads:
+        together = [point.gradient for point in threads.map(model.evaluate, steps)]
+    np.testing.assert_allclose(together, alone, atol=1e-5)
+
+    def stopped(work, kernel, *arguments):
+        """As `interruptible` runs a kernel once Ctrl-C has been pressed."""
+        with ThreadPoolExecutor(1, initializer=lib.lmx_watch, initargs=[flag]) as thread:
+            assert not thread.submit(kernel, *arguments).result()
+        assert arguments[1][0] == 0  # it has left its first result alone
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("longmix_censoring_gaussian._boxes.interruptible", stopped)
+        fitted(name)
+    assert fitted(name).loglik == fit.loglik
 
 
 def test_the_relaxed_refit_and_its_pooling():

@@ -177,13 +177,17 @@ def test_quasi_likelihood_is_tuned_by_errors_only():
 def test_cross_validation_equals_refits_by_hand():
     data, formula = panel(), "y ~ scale(x) + poly(z, 2) + u + (1 | id) + ar1(visit | id)"
     fit = longmix.fit(formula, data, penalty="lasso", strengths=[20, 4], tune="cv(3, seed=5)")
-    folds, total = Folds.of(fit.design, 3, seed=5).assignment, 0
+    folds, total, losses = Folds.of(fit.design, 3, seed=5).assignment, 0, []
     for fold in range(3):
         training, rest = data[folds != fold], data[folds == fold]
         own = longmix.fit(formula, training, penalty=f"lasso({4 * len(training) / len(data)})")
         v = dense.covariance(own.design.model, rest, own.variance_components)
-        total += multivariate_normal(own.predict(rest, mode="zero"), v).logpdf(rest.y)
+        loglik = multivariate_normal(own.predict(rest, mode="zero"), v).logpdf(rest.y)
+        total, losses = total + loglik, [*losses, -loglik / len(rest)]
     assert path(fit).table["cv"][1] == pytest.approx(-total / len(data), abs=1e-5)
+    tune, (low, median, high) = "cv(3, seed=5, rule='median_iqr')", sorted(losses)
+    robust = longmix.fit(formula, data, penalty="lasso", strengths=[20, 4], tune=tune)
+    assert path(robust).table["cv"][1] == pytest.approx(median + (high - low) / 2, abs=1e-4)
 
 
 def test_held_out_quadrature_equals_the_integral():

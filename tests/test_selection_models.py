@@ -123,6 +123,10 @@ def test_leaving_groups_out_keeps_the_tuned_strength(data, tmp_path):
     for own in (fit, longmix.load(tmp_path / "fit")):
         pd.testing.assert_frame_equal(metrics(own, data, loo=3), expected, rtol=1e-4)
     assert expected["fitted"]["ebic"] == pytest.approx(row["ebic"])
+    for kind in ("cluster", "parametric"):
+        options = {"kind": kind, "resamples": 2, "seed": 0}
+        kept = bootstrap(longmix.load(tmp_path / "fit"), retune=False, **options).replicates
+        assert_allclose(kept, bootstrap(given, **options).replicates, atol=1e-3)
 
 
 def test_folds_repeat_the_screen_and_the_bootstrap_does_not(data, monkeypatch):

@@ -25,19 +25,27 @@ def fitting(formula, subjects, width, **options):
     return prepare
 
 
-SLOPE = "y ~ {} + (1 + t | id)"
-CASES = {
-    "penalty_single_fit": fitting(SLOPE, 1000, 100),
-    "lasso_path": fitting(SLOPE, 1000, 100, penalty="lasso"),
-    "lasso_path_small": fitting(SLOPE, 20, 8, penalty="lasso"),
-    "lasso_path_wide": fitting("y ~ {} + (1 | id)", 20, 1000, penalty="lasso", tune="ebic"),
-    "lasso_path_binary": fitting(
-        "yes ~ {} + (1 | id)", 1000, 50, family="binomial", penalty="lasso"
-    ),
-    "mcp_path_ar1": fitting("y ~ {} + ar1(t | id)", 1000, 50, penalty="mcp"),
-    "lasso_cv": fitting(SLOPE, 200, 20, penalty="lasso", tune="cv(progress=False)"),
+SLOPE, INTERCEPT = "y ~ {} + (1 + t | id)", "y ~ {} + (1 | id)"
+PATHS = {  # the formula, the subjects and columns of the large case, and the options
+    "lasso_path": (SLOPE, 1000, 100, {}),
+    "lasso_path_binary": ("yes ~ {} + (1 | id)", 1000, 50, {"family": "binomial"}),
+    "mcp_path_ar1": ("y ~ {} + ar1(t | id)", 1000, 50, {"penalty": "mcp"}),
+    "lasso_cv": (SLOPE, 200, 20, {"tune": "cv(progress=False)"}),
+    "lasso_relaxed": (SLOPE, 1000, 30, {"relax": True}),
+    "serial_ridge": ("y ~ {} + ar1(t | id)", 1000, 30, {"penalty": None, "serial_ridge": 5}),
     **{
-        f"{name}_path": fitting(SLOPE, 1000, 30, penalty=name)
+        f"{name}_path": (SLOPE, 1000, 30, {"penalty": name})
         for name in ("ridge", "elastic_net", "adaptive_lasso", "scad")
     },
+}
+CASES = {
+    "penalty_single_fit": fitting(SLOPE, 1000, 100),
+    **{
+        name + size: fitting(formula, *shape, **{"penalty": "lasso"} | options)
+        for name, (formula, *large, options) in PATHS.items()
+        for size, shape in {"": large, "_small": (20, 8)}.items()
+    },
+    # More rows let a wide path go on to more columns, so these are not linear in the rows.
+    "lasso_path_wide": fitting(INTERCEPT, 20, 1000, penalty="lasso", tune="ebic"),
+    "ridge_path_wide": fitting(INTERCEPT, 20, 1000, penalty="ridge"),
 }

@@ -1,5 +1,7 @@
 """Timing cases for ranking, screening, metrics and the bootstrap."""
 
+import numpy as np
+
 import longmix
 from longmix_resampling import bootstrap
 from longmix_selection import metrics, rank_structures, screen_nonlinearity
@@ -18,13 +20,31 @@ def case(subjects, work):
     return prepare
 
 
+def resampling(**options):
+    return lambda fit, _: bootstrap(fit, resamples=100, seed=0, progress=False, **options)
+
+
+def screen_of_counts(_, data):
+    counts = data.assign(y=np.rint(np.exp(data.y / 2)))
+    return longmix.fit(FORMULA, counts, family="poisson", screen=True)
+
+
+WORK = {  # with the subjects of the large case
+    "rank_bic": (5000, lambda _, data: rank_structures(FORMULA, data, CANDIDATES)),
+    "rank_cv": (500, lambda _, data: rank_structures(FORMULA, data, CANDIDATES, criterion="cv")),
+    "screen": (20_000, lambda fit, _: screen_nonlinearity(fit)),
+    "screen_pspline": (5000, lambda fit, _: screen_nonlinearity(fit, spline="pspline")),
+    "screen_by_ratios": (5000, lambda fit, _: screen_nonlinearity(fit, "likelihood_ratio")),
+    "screen_poisson": (5000, screen_of_counts),
+    "metrics_in_folds": (2000, lambda fit, data: metrics(fit, data, loo=10, progress=False)),
+    "bootstrap": (1000, resampling()),
+    "bootstrap_parametric": (1000, resampling(kind="parametric")),
+}
 CASES = {
-    "rank_bic": case(5000, lambda _, data: rank_structures(FORMULA, data, CANDIDATES)),
-    "rank_cv": case(
-        500, lambda _, data: rank_structures(FORMULA, data, CANDIDATES, criterion="cv")
-    ),
-    "screen_small": case(30, lambda fit, _: screen_nonlinearity(fit)),
-    "screen_large": case(20_000, lambda fit, _: screen_nonlinearity(fit)),
+    **{
+        f"{name}_{size}": case(subjects, work)
+        for name, (many, work) in WORK.items()
+        for size, subjects in {"small": 30, "large": many}.items()
+    },
     "leave_one_out": case(50, lambda fit, _: metrics(fit, loo=True, progress=False)),
-    "bootstrap": case(200, lambda fit, _: bootstrap(fit, resamples=100, seed=0, progress=False)),
 }

@@ -25,26 +25,32 @@ def fitting(formula, subjects, **options):
     return prepare
 
 
-def reporting(scale):
-    data = panel(1000, scale)
+def reporting(subjects):
+    def prepare(scale):
+        fit = longmix.fit("y ~ s(t) + s(x) + (1 | id)", panel(subjects, scale))
+        return lambda: (smooth_table(fit), curve(fit, "s(t)", simultaneous=True))
 
-    def run():
-        fit = longmix.fit("y ~ s(t) + s(x) + (1 | id)", data)
-        return smooth_table(fit), curve(fit, "s(t)", simultaneous=True)
-
-    return run
+    return prepare
 
 
+MODELS = {  # with the subjects of the large case
+    "smooth": ("y ~ s(t) + s(x) + (1 | id)", 20_000),
+    "smooth_by_factor": ("y ~ arm + s(t, by=arm) + s(x) + (1 + t | id)", 2000),
+    "smooth_tensor": ("y ~ te(t, x, k=8) + (1 | id)", 2000),
+    "smooth_serial": ("y ~ s(t) + s(x) + (1 | id) + ou(t | id)", 2000),
+    "smooth_random": ("y ~ s(t) + s(x) + s(t | id, k=6)", 2000),
+    "smooth_poisson": ("count ~ s(t) + s(x) + (1 | id)", 1000),
+    "smooth_cv": ("y ~ s(t, strength='cv', progress=False) + s(x) + (1 | id)", 300),
+    "smooth_selection": ("y ~ s(t) + s(x, selection='whole_term') + (1 | id)", 1000),
+    "smooth_cyclic": ("y ~ s(t, cyclic=True, period=12.57) + (1 | id)", 2000),
+    "smooth_varying": ("y ~ s(t, shrinkage=True) + s(t, by=x) + (1 | id)", 2000),
+}
 CASES = {
-    "smooth_small": fitting("y ~ s(t) + (1 | id)", 12),
-    "smooth_large": fitting("y ~ s(t) + s(x) + (1 | id)", 20_000),
-    "smooth_by_factor": fitting("y ~ arm + s(t, by=arm) + s(x) + (1 + t | id)", 2000),
-    "smooth_tensor": fitting("y ~ te(t, x, k=8) + (1 | id)", 2000),
-    "smooth_serial": fitting("y ~ s(t) + s(x) + (1 | id) + ou(t | id)", 2000),
-    "smooth_random": fitting("y ~ s(t) + s(x) + s(t | id, k=6)", 2000),
-    "smooth_poisson": fitting("count ~ s(t) + s(x) + (1 | id)", 1000, family="poisson"),
-    "smooth_cv": fitting("y ~ s(t, strength='cv') + s(x) + (1 | id)", 300),
-    "smooth_table_and_band": reporting,
-    "smooth_cyclic": fitting("y ~ s(t, cyclic=True, period=12.57) + (1 | id)", 2000),
-    "smooth_varying": fitting("y ~ s(t, shrinkage=True) + s(t, by=x) + (1 | id)", 2000),
+    **{
+        f"{name}_{size}": fitting(formula, n, family="poisson" if "count" in formula else None)
+        for name, (formula, many) in MODELS.items()
+        for size, n in {"small": 12, "large": many}.items()
+    },
+    "smooth_table_and_band_small": reporting(12),
+    "smooth_table_and_band_large": reporting(5000),
 }

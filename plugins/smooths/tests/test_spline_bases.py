@@ -30,6 +30,15 @@ def test_splines_follow_the_recursion(degree):
     assert_allclose(cycle.matrix(X - 15), cardinal(u, degree), atol=1e-12)
 
 
+def test_a_basis_is_the_same_from_several_blocks_of_rows():
+    margins = [Margin.learn(X, k=7), Margin.learn(Z, "z", k=5)]
+    once = SplineBasis.learn(margins, [X, Z]).columns([X, Z])
+    repeated = [np.repeat(X, 40), np.repeat(Z, 40)]
+    often = SplineBasis.learn(margins, repeated).columns(repeated)
+    assert_allclose(np.hstack(often)[::40], np.hstack(once), atol=1e-9)
+    assert_allclose(np.column_stack([np.ones(8000), often[0]]).T @ often[1], 0, atol=1e-8)
+
+
 @pytest.mark.parametrize("order", [1, 2, 3])
 @pytest.mark.parametrize("cyclic", [False, True])
 def test_diagonal_penalties_give_the_penalized_least_squares_fit(order, cyclic):

@@ -12,7 +12,7 @@ from longmix.design import Design
 from longmix.interfaces import ModelKind, Objective
 from longmix.solver import Solver
 from longmix.spec import is_linear
-from longmix_approx_ecme._objective import EcmeObjective, Options
+from longmix_approx_ecme._objective import EcmeObjective
 from longmix_censoring import Censored
 
 __all__ = ["ECME", "trace"]
@@ -58,7 +58,7 @@ class ECME(longmix.Approximation):
         return None if model.method == "ml" else "it needs method='ml'"
 
     def objective(self, design: Design, solver: Solver | None = None) -> Objective:
-        return EcmeObjective(design, solver, Options(**attrs.asdict(self, recurse=False)))
+        return EcmeObjective(design, solver, self)
 
 
 def trace(fit: longmix.Fit) -> pd.DataFrame:

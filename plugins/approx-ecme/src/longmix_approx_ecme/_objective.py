@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import attrs
 import numpy as np
@@ -20,13 +20,8 @@ from longmix.solver import Solver
 from longmix_approx_ecme._cycle import Cycle, Cycler
 from longmix_censoring_gaussian import Integrated, IntegratedSolution
 
-
-@attrs.frozen
-class Options:
-    variances: str
-    start: Any
-    seed: int
-    accelerate: bool
+if TYPE_CHECKING:
+    from longmix_approx_ecme import ECME
 
 
 @attrs.define(eq=False, slots=False, kw_only=True)
@@ -50,7 +45,7 @@ class EcmeObjective(Integrated):
     solution_type: ClassVar = EcmeSolution
 
     def __init__(
-        self, design: Design, solver: Solver | None, options: Options, cycles: Any = None
+        self, design: Design, solver: Solver | None, options: ECME, cycles: Any = None
     ) -> None:
         super().__init__(design, solver)
         self.options = options

@@ -42,7 +42,7 @@ def quadrature_check(
         )
     if not archive.has_rows(fit.design):
         raise LongmixError("quadrature_check needs the fitted rows. Save the fit with data=True.")
-    model, rows, known = fit.design.model, {}, None if refit else engine_solution(fit)
+    rows, known = {}, None if refit else engine_solution(fit)
     for count in nodes:
         engine = registry.create(registry.get("approximation", "quadrature"), "nodes", (count,), {})
         if isinstance(known, IntegratedSolution):
@@ -50,8 +50,7 @@ def quadrature_check(
                 point = engine.objective(known.model.design, known.solver).evaluate(known.point.x)
             rows[count] = {"loglik": math.nan if point is None else -point.value / 2}
         else:
-            spec = attrs.evolve(model.spec, approximation=engine)
-            other = fit_design(attrs.evolve(fit.design, model=attrs.evolve(model, spec=spec)))
+            other = fit_design(fit.design.with_spec(approximation=engine))
             rows[count] = {"loglik": other.loglik, **other.coef, "sigma": other.sigma}
     if not rows:
         raise LongmixError("nodes= is empty. Give numbers of nodes, such as (15, 30, 80).")

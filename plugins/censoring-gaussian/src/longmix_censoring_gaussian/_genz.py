@@ -83,13 +83,8 @@ class GenzObjective(Objective):
     ) -> None:
         if solver is None or not solver.residual:
             solver = Solver(design, subjects=subjects_of(design))
-        self.design, self.solver, self.covariance, self.wanted = (
-            design,
-            solver,
-            solver.covariance,
-            error,
-        )
-        self.tolerance = max(1e-9, 1e-11 * design.n_obs)
+        self.design, self.solver, self.covariance = design, solver, solver.covariance
+        self.wanted, self.tolerance = error, max(1e-9, 1e-11 * design.n_obs)
         basis, rows = design.basis, design.n_obs
         if unit is None and rows <= basis.rank:
             raise LongmixError(

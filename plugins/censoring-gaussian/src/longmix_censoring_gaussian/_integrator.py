@@ -65,7 +65,8 @@ class Level:
         """Each group's number of panels; and the panels, points and modes for a kernel."""
         points, spans = stacked(tuple(self.rules[: max(rungs.max(), 0) + 1]), self.width)
         own = spans[rungs]
-        return own[:, 1] - own[:, 0], [*map(pointer, (own, points, self.modes))]
+        self.modes = modes = np.where(np.isfinite(self.modes), self.modes, 0)  # this call's own
+        return own[:, 1] - own[:, 0], [*map(pointer, (own, points, modes))]
 
     def climb(self, logs_at: Callable[[Rungs], Floats], budget: float) -> float:
         """From the first rung, raise the groups that change most until the rest have settled.
@@ -134,18 +135,14 @@ class Integrator:
         """
         rungs = self.levels[-1].rungs
         if len(self.levels) == 1:
-            sums = self._by_subject(rows, rungs, by_row)
-        else:
-            sums = self._by_cluster(rows, rungs, by_row)[:, None]
-        for level in self.levels:
-            level.modes[~np.isfinite(level.modes)] = 0
-        return sums
+            return self._by_subject(rows, rungs, by_row)
+        return self._by_cluster(rows, rungs, by_row)[:, None]
 
     def choose(self, rows: Standardized, settled: float) -> None:
         """The rules depend on the parameters alone, so that those reproduce them."""
         self.made_at, (subjects, *outer) = rows, self.levels
         for level in self.levels:
-            level.modes[:], level.rungs = 0, level.hard * 1
+            level.modes, level.rungs = np.zeros(level.modes.shape), level.hard * 1
         if len(subjects.rules) == 2 or not subjects.hard.any():
             return
         # The gradient errs as the integral does, and must not stall the descent. Few subjects

@@ -18,8 +18,7 @@ STIFF = 1e10  # rows this precise add no noise to a draw of the latent terms
 
 def _predictor(fit: Fit) -> Floats:
     """Every term's posterior mean, serial residuals included, on the rows used."""
-    total, rows = fit.contributions.to_numpy().sum(axis=1), fit.design.used.rows
-    return total if rows is None else total[rows]
+    return fit.contributions.to_numpy().sum(axis=1)[fit.design.used.positions]
 
 
 def expected_values(fit: Fit) -> Floats:

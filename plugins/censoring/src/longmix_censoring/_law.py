@@ -88,9 +88,8 @@ NORMAL = law_of(np.inf)
 
 def bounds(response: Response) -> tuple[Floats, Floats]:
     """Each row's lower and upper bound. They are equal where it is observed."""
-    return response.columns.get("lower", response.values), response.columns.get(
-        "upper", response.values
-    )
+    columns, values = response.columns, response.values
+    return columns.get("lower", values), columns.get("upper", values)
 
 
 def draw_between(rng: np.random.Generator, lower: Floats, upper: Floats) -> Floats:

@@ -16,6 +16,7 @@ from longmix.parameters import Floats
 Positions = NDArray[np.int64]
 SPANNED = 1e-7  # of a column's spread, what the unpenalized columns leave of it
 ROUNDING = 1e-13  # of its size
+SPANNED_ROWS = 1e-13  # of the largest eigenvalue of the rows' cross-products
 
 
 def _positions_by_name(matrix: Matrix) -> dict[str, list[int]]:
@@ -63,7 +64,8 @@ class Columns:
     """The SD of each penalized column as the penalty sees it: 1 if standardized."""
     _scale: Floats
     _projection: Floats
-    _rotation: Floats | None
+    _rotation: tuple[Floats, Floats] | None
+    """The two factors of the right singular vectors, whose product would be costly."""
     _width: int
 
     @classmethod
@@ -95,10 +97,12 @@ class Columns:
         values[rank:] /= scale[:, None]
         spread = sd[kept] / scale
         if rotate and len(scale) > n:
-            rotation, sizes, rows = np.linalg.svd(values[rank:], full_matrices=False)
-            rotation = rotation[:, sizes > SPANNED * sizes[0]]
-            values = np.vstack([basis, (sizes[:, None] * rows)[: rotation.shape[1]]])
-            spread = np.full(rotation.shape[1], spread.mean())
+            squares, axes = np.linalg.eigh(values[rank:].T @ values[rank:])
+            spanned = squares > SPANNED_ROWS * squares[-1]
+            sizes, axes = np.sqrt(squares[spanned]), axes[:, spanned]
+            rotation = values[rank:], axes / sizes
+            values = np.vstack([basis, (axes * sizes).T])
+            spread = np.full(len(sizes), spread.mean())
         own, width = np.array(free, np.int64), len(fixed.names)
         return cls(
             null, own, others[kept], values, spread, scale, projection[kept], rotation, width
@@ -112,7 +116,7 @@ class Columns:
     def scaled(self, coef: Floats) -> Floats:
         """The coefficients on which the penalty acts."""
         own = coef[self.rank :]
-        return own if self._rotation is None else self._rotation @ own
+        return own if self._rotation is None else self._rotation[0] @ (self._rotation[1] @ own)
 
     def coefficients(self, anchor: Floats, coef: Floats) -> Floats:
         """For all the design's columns, given the null model's; NaN for the aliased."""

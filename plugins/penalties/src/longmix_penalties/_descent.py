@@ -329,7 +329,9 @@ class Descent:
         if (bend * step[used]).max(initial=0) < 1e-8:
             return int(used.sum())
         hessian = self._refresh(goal, point, slow=True).quadratic.hessian[np.ix_(used, used)]
-        return float(np.linalg.solve(hessian + np.diag(np.maximum(bend, 0)), hessian).trace())
+        bend = np.maximum(bend, 0)
+        inverse = lapack.dtrtri(np.linalg.cholesky(hessian + np.diag(bend)).T)[0]
+        return float(len(bend) - bend @ np.einsum("ij,ij->i", inverse, inverse))
 
 
 def _penalization(model: _Model, shrinkage: Shrinkage, dispersion: float) -> Penalization:

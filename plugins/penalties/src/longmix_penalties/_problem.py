@@ -236,7 +236,8 @@ class Problem:
         descent = self._descent
         step = descent.solve(knot.goal, self._point(knot), self._tolerance / 100)
         point, iterations = step.point, knot.iterations + step.iterations
-        other = descent.joint.evaluate(self._afresh(knot), knot.coef) if len(knot.x) > 1 else None
+        here = self._knot(knot.goal, step)
+        other = descent.joint.evaluate(self._afresh(here), here.coef) if len(here.x) > 1 else None
         if other is not None and descent.better(knot.goal, point, other, NEGLIGIBLE):
             step = descent.solve(knot.goal, other, self._tolerance)
             point = step.point if step.converged else point

@@ -7,6 +7,7 @@ there; Newton's step on those then finishes. On a path that takes one or two rou
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import attrs
 import numpy as np
@@ -64,6 +65,8 @@ class Quadratic:
     """Short enough that a proximal gradient step descends."""
     stiffness: float
     """How much shorter that is than each coordinate's own Newton step."""
+    _last: list[Any] = attrs.field(factory=list)
+    """The latest Newton system: its columns, the penalty's curvature there, and its factor."""
 
     @classmethod
     def of(cls, hessian: Floats) -> Quadratic:
@@ -90,16 +93,26 @@ class Quadratic:
         gain = shrinkage.value(start) - shrinkage.value(coef)
         return coef, gain - float((gradient + slope) @ (coef - start)) / 2
 
+    def _root(self, at: NDArray[np.intp], bend: Floats) -> Floats | None:
+        """Successive iterations, and the lasso's strengths, mostly have one system."""
+        same = self._last and np.array_equal(at, self._last[0])
+        if same and (np.abs(bend - self._last[1]) <= NUDGE * np.abs(bend)).all():
+            return self._last[2]
+        found, step = None, self.step[at]
+        for curvature in (bend, np.maximum(bend, 0) + JITTER / step):
+            matrix = self.hessian.take(at, 0).take(at, 1)
+            matrix.flat[:: len(at) + 1] += curvature
+            root, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1, clean=0)
+            found = found if failed else root
+            if not failed and (root.diagonal() ** 2 * step).min() > JITTER / 10:
+                break
+        self._last[:] = at, bend, found
+        return found
+
     def _solve(self, pull: Floats, bend: Floats, moving: NDArray[np.bool_]) -> Floats:
         at, direction = np.flatnonzero(moving), np.zeros(len(pull))
-        for curvature in (bend, np.maximum(bend, 0) + JITTER / self.step) if len(at) else ():
-            matrix = self.hessian.take(at, 0).take(at, 1)
-            matrix.flat[:: len(at) + 1] += curvature[at]
-            root, solution, failed = lapack.dposv(matrix.T, pull[at], lower=1, overwrite_a=1)
-            if not failed:
-                direction[at] = -solution
-                if (root.diagonal() ** 2 * self.step[at]).min() > JITTER / 10:
-                    break
+        if len(at) and (root := self._root(at, bend[at])) is not None:
+            direction[at] = -lapack.dpotrs(root, pull[at], lower=1)[0]
         return direction
 
     def _newton(

@@ -12,7 +12,6 @@ import pandas as pd
 
 import longmix
 from longmix import Fit, LongmixError, LongmixWarning
-from longmix.design import Design
 from longmix.errors import filtered
 from longmix.results import estimate, number
 from longmix_penalties._path import Path
@@ -71,11 +70,6 @@ def relaxed_fit(fit: Fit, record: Path, *, errors: bool = False) -> Fit:
     return attrs.evolve(refit, design=design, solution=solution)
 
 
-def _with_options(design: Design, **changes: Any) -> Design:
-    model = attrs.evolve(design.model, spec=attrs.evolve(design.model.spec, **changes))
-    return attrs.evolve(design, model=model)
-
-
 def relax(fit: Fit, *, naive_errors: bool = False) -> Fit:
     """The selected columns, refitted by maximum likelihood without a penalty.
 
@@ -85,7 +79,7 @@ def relax(fit: Fit, *, naive_errors: bool = False) -> Fit:
     record = path(fit)
     refit = relaxed_fit(fit, record, errors=naive_errors)
     options = {**fit.design.model.spec.options, "relax": True}
-    design = _with_options(refit.design, options=options, se=naive_errors)
+    design = refit.design.with_spec(options=options, se=naive_errors)
     refit = attrs.evolve(refit, design=design, details=fit.details)
     for message in refit.warnings:
         warnings.warn(message, LongmixWarning, stacklevel=2)

@@ -62,9 +62,8 @@ class SerialRidge:
     def derivatives(self, x: Floats) -> tuple[Floats, Floats]:
         """The gradient of `value`, and its Gauss-Newton Hessian."""
         slopes = differences(self._distances, x, np.full(len(x), 1e-5))
-        return 2 * self._strength * slopes @ self._distances(
-            x
-        ), 2 * self._strength * slopes @ slopes.T
+        pulls = 2 * self._strength * slopes
+        return pulls @ self._distances(x), pulls @ slopes.T
 
 
 def _median_pair(process: Process) -> tuple[Any, Any]:

@@ -30,6 +30,8 @@ class ExtendedBic:
 class GroupedCv(CrossValidation):
     one_se: bool = attrs.field(default=False, validator=attrs.validators.instance_of(bool))
     """Whether to take the strongest penalty within a standard error of the best."""
+    rule: str = attrs.field(default="mean", validator=attrs.validators.in_(("mean", "median_iqr")))
+    """What of the folds' losses is minimized: "median_iqr" is their median plus their IQR."""
 
 
 TUNINGS = dict.fromkeys(("aic", "bic", "gcv"), Criterion) | {"ebic": ExtendedBic, "cv": GroupedCv}

@@ -148,9 +148,13 @@ def _cross_validate(problem: Problem, goals: list[Goal], folds: Folds) -> tuple[
         return held_out.n_obs, found
 
     tuning = settings.tuning
-    return pooled(
-        folds.map(losses, n_jobs=tuning.n_jobs, progress=tuning.progress).complete("folds")
-    )
+    found = folds.map(losses, n_jobs=tuning.n_jobs, progress=tuning.progress).complete("folds")
+    mean, se = pooled(found)
+    if tuning.rule == "mean":
+        return mean, se
+    with np.errstate(invalid="ignore"):
+        low, median, high = np.quantile([own for _, own in found], [0.25, 0.5, 0.75], axis=0)
+    return median + high - low, se
 
 
 def _best(table: pd.DataFrame, settings: Settings) -> int:

@@ -13,15 +13,16 @@ import pandas as pd
 
 from longmix import Fit, LongmixError
 from longmix.design import Design, TermBlock
-from longmix.errors import quoted
+from longmix.errors import check_count, check_share, quoted
 from longmix.parameters import Floats
 from longmix.results import procedures
-from longmix_resampling._arguments import Seed, is_count, one_of
+from longmix_resampling._arguments import Seed, one_of
 from longmix_resampling._dependence import ORIGIN, Components
 from longmix_resampling._folds import converged, fit_again, require_rows
 from longmix_resampling._parallel import seeded_map
 
 Statistic = Callable[[Fit], Any]
+MAX_RESAMPLES = 1_000_000
 BASIS = re.compile(r"\b(bs|cr|cc|poly|nonlinear)\(")  # calls that learn a basis from the rows
 
 
@@ -41,8 +42,7 @@ class Bootstrap:
         """estimate, se and the percentile interval (lower, upper). For penalized coefficients,
         also the share of resamples in which each was selected.
         """
-        if not (isinstance(level, float) and 0 < level < 1):
-            raise LongmixError(f"level={level!r} is not valid. Give a share such as 0.95.")
+        check_share("level", level)
         bounds = self.replicates.quantile([(1 - level) / 2, (1 + level) / 2]).to_numpy()
         columns = {"estimate": self.estimate.to_numpy(), "se": self.replicates.std().to_numpy()}
         columns |= {"lower": bounds[0], "upper": bounds[1]}
@@ -119,6 +119,7 @@ def bootstrap(
     versus: Any = None,
     mode: str | None = None,
     resamples: int = 200,
+    retune: bool = True,
     seed: Seed = None,
     n_jobs: int | None = None,
     progress: bool = True,
@@ -135,12 +136,12 @@ def bootstrap(
         versus: one row, or as many as `at`, whose predictions are subtracted.
         mode: of those predictions: "marginal" (the default) or "zero".
         resamples: how many.
+        retune: False keeps the strength that a penalty was tuned to.
         seed, n_jobs, progress: as for `seeded_map`.
     """
     require_rows(fit, "The bootstrap")
     kind, note, selects = one_of("kind", kind, ("cluster", "parametric")), "", False
-    if not (is_count(resamples) and resamples > 1):
-        raise LongmixError(f"resamples={resamples!r} is not valid. Give a whole number from 2.")
+    check_count("resamples", resamples, 2, MAX_RESAMPLES)
     if at is None and not (versus is None and mode is None):
         raise LongmixError("versus= and mode= describe predictions. Give their rows as at=.")
     if statistic is not None and (at is not None or not callable(statistic)):
@@ -150,7 +151,8 @@ def bootstrap(
         statistic = functools.partial(_contrast, at, versus, mode)
     elif statistic is None:
         (statistic, note), selects = _default(fit, kind), fit.design.model.penalty is not None
-    refit = _resampled(fit) if kind == "cluster" else functools.partial(_simulated, fit)
+    source = fit if retune else _settled(fit)
+    refit = _resampled(source) if kind == "cluster" else functools.partial(_simulated, source)
     estimate = pd.Series(statistic(fit), dtype=float)
 
     def replicate(_: int, rng: np.random.Generator) -> Floats:
@@ -165,6 +167,15 @@ def bootstrap(
     outcomes.warn("resamples")
     replicates = pd.DataFrame(outcomes.successes, list(outcomes.values), estimate.index)
     return Bootstrap(estimate, replicates, outcomes.failures, note, selects)
+
+
+def _settled(fit: Fit) -> Fit:
+    settled = {k: v for own in fit.details.values() for k, v in getattr(own, "settled", {}).items()}
+    if not settled:
+        raise LongmixError("retune=False needs a fit whose penalty was tuned. Leave it out.")
+    merged = {**fit.design.model.spec.options, **settled}
+    options = {key: value for key, value in merged.items() if value is not None}
+    return attrs.evolve(fit, design=fit.design.with_spec(options=options))
 
 
 def _simulated(fit: Fit, rng: np.random.Generator) -> Fit:

@@ -95,8 +95,7 @@ class Components:
         codes = np.full(len(table), -1)
         for link in self.links:
             placed = table.without(table.incomplete(link.columns))
-            rows = np.arange(len(table)) if placed.rows is None else placed.rows
-            levels = link.replay(placed)
+            rows, levels = placed.positions, link.replay(placed)
             by_level = np.full(levels.size, -1)
             by_level[link.codes] = self.codes
             codes[rows] = np.where(codes[rows] < 0, by_level[levels.codes], codes[rows])

@@ -57,12 +57,10 @@ class HeldOut:
                 "The fit saw no such combination of predictors as in the held-out "
                 f"{design.used.describe(np.isnan(unknown))}. Merge rare levels."
             )
-        coef, rank = np.zeros(len(design.fixed.names)), fit.design.basis.rank
-        coef[fit.design.basis.kept] = fit.solution.coef
-        eta = design.fixed.times(coef) + (0.0 if design.offset is None else design.offset)
+        eta = attrs.evolve(design, basis=fit.design.basis).without_latent(fit.solution.coef)
         if design.spanning:
             loadings = np.hstack([part.loadings for part in design.spanning])
-            eta += loadings @ fit.predictor.estimates.coef[rank:]
+            eta += loadings @ fit.predictor.estimates.coef[fit.design.basis.rank :]
         return eta
 
     def log_likelihood(self, fit: Fit) -> float:
@@ -83,14 +81,17 @@ class HeldOut:
 
     def predictions(self, fit: Fit) -> Floats:
         """The population mean for each row of `design`."""
-        means, rows = fit.predict(self.data, mode="marginal").to_numpy(), self.design.used.rows
-        return means if rows is None else means[rows]
+        return fit.predict(self.data, mode="marginal").to_numpy()[self.design.used.positions]
 
     def loss(self, fit: Fit, metric: str) -> float:
         """One of `METRICS`, for which less is better: "loglik" is minus its mean over the rows."""
         if metric == "loglik":
             return -self.log_likelihood(fit) / self.n_obs
         design, known = self.design, ~self.design.response.bounded
+        if not known.any():
+            raise LongmixError(
+                f"All held-out rows are censored, so they have no {metric}. Use metric='loglik'."
+            )
         weights = None if design.weights is None else design.weights[known]
         observed, predicted = design.response.values[known], self.predictions(fit)[known]
         return prediction_error(metric, observed, predicted, weights)

@@ -79,8 +79,7 @@ def metrics(
 
 def _rows(design: Design, predicted: pd.Series[float]) -> Floats:
     """Response, prediction and weight, where the response is one known number."""
-    values = predicted.to_numpy()
-    values = values if design.used.rows is None else values[design.used.rows]
+    values = predicted.to_numpy()[design.used.positions]
     weights = np.ones(design.n_obs) if design.weights is None else design.weights
     return np.array([design.response.values, values, weights])[:, ~design.response.bounded]
 

@@ -70,9 +70,9 @@ class Method(abc.ABC):
         """A row of the table for each term that might be added."""
 
 
-def _extended(design: Design, terms: Sequence[str], **changes: Any) -> Design:
+def _extended(design: Design, terms: Sequence[str]) -> Design:
     spec = design.model.spec
-    spec = attrs.evolve(spec, formula=" + ".join([spec.formula, *terms]), **changes)
+    spec = attrs.evolve(spec, formula=" + ".join([spec.formula, *terms]))
     return build(Model.of(spec), design.table)
 
 
@@ -255,19 +255,14 @@ class Screening:
         given, options = spec.options["screen"], dict(spec.options)
         del options["screen"]
         if given is False:
-            return proceed(_with_options(design, options))
+            return proceed(design.with_spec(options=options))
         name, method = chosen("screen", "score" if given is True else given, METHODS)
         found = _screen(design, name, method)
         if found.selected:
             design = build(Model.of(attrs.evolve(spec, formula=found.formula)), design.table)
         repeated = {**options, "screen": _Repeated(spec.formula, name, method)}
-        fit = proceed(_with_options(design, repeated))
+        fit = proceed(design.with_spec(options=repeated))
         found = attrs.evolve(found, asked={"formula": spec.formula, "screen": given})
         details = {"screen": found, **fit.details}
-        fit = attrs.evolve(fit, design=_with_options(fit.design, options), details=details)
+        fit = attrs.evolve(fit, design=fit.design.with_spec(options=options), details=details)
         return fit.without_errors(fit.withheld or WITHHELD) if found.selected else fit
-
-
-def _with_options(design: Design, options: Mapping[str, Any]) -> Design:
-    spec = attrs.evolve(design.model.spec, options=options)
-    return attrs.evolve(design, model=attrs.evolve(design.model, spec=spec))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -18,6 +18,8 @@ from longmix_smooths._margin import Margin
 
 MAX_COLUMNS = 2_000
 MAX_ENTRIES = 1e9
+BLOCK = 100_000  # entries, which stay in the cache; Ctrl-C is heard between blocks
+Blocks = Iterator[tuple[slice, Floats]]
 
 
 @attrs.frozen(eq=False)
@@ -55,7 +57,7 @@ class SplineBasis:
             raise LongmixError(
                 f"rank_tolerance={rank_tolerance!r} is not valid. Give a share from 0 to under 1."
             )
-        splines = _splines(margins, values)
+        blocks = _splines(margins, values)
         spectra = [margin.spectrum() for margin in margins]
         factors: list[Any] = [own for _, own in spectra]
         vectors = functools.reduce(np.kron, factors)
@@ -70,10 +72,11 @@ class SplineBasis:
         free, penalized = vectors[:, is_free], vectors[:, ~is_free]
 
         # The B-splines sum to 1, so taking a number from all coefficients takes it from the curve.
-        means = splines.mean(axis=0)
-        free[:, 1:] -= means @ free[:, 1:]
-        on_rows = splines @ free
-        penalized -= free @ np.linalg.lstsq(on_rows.T @ on_rows, on_rows.T @ splines @ penalized)[0]
+        products: Any = sum(block.T @ (block @ free) for _, block in blocks)
+        means = products[:, 0] @ free[:, 1:] / products[:, 0].sum()
+        products[:, 1:] -= np.outer(products[:, 0] / free[0, 0], means)
+        free[:, 1:] -= means
+        penalized -= free @ np.linalg.lstsq(products.T @ free, products.T @ penalized)[0]
         names = []
         for column, degrees in zip(free.T, modes.T[is_free], strict=True):
             parts = list(zip(margins, spectra, degrees.tolist(), strict=True))
@@ -84,8 +87,11 @@ class SplineBasis:
 
     def columns(self, values: Sequence[ArrayLike]) -> tuple[Floats, Floats]:
         """The free and the penalized columns on any rows, given each margin's values."""
-        both = (self.transform.T @ _splines(self.margins, values).T).T
-        return both[:, : len(self.names)], both[:, len(self.names) :]
+        blocks = _splines(self.margins, values)
+        both = np.empty((self.transform.shape[1], np.size(values[0])))
+        for rows, block in blocks:
+            both[:, rows] = self.transform.T @ block.T
+        return both[: len(self.names)].T, both[len(self.names) :].T
 
     def state(self) -> dict[str, Any]:
         """JSON values and arrays, from which `restore` gives the same basis."""
@@ -109,8 +115,8 @@ def _leading(margin: Margin, coefficients: Floats, degree: int) -> float:
     return np.diff(coefficients, degree)[0] / (math.factorial(degree) * margin.spacing**degree)
 
 
-def _splines(margins: Sequence[Margin], values: Sequence[ArrayLike]) -> Floats:
-    """The products of one B-spline from each margin, row by row."""
+def _splines(margins: Sequence[Margin], values: Sequence[ArrayLike]) -> Blocks:
+    """The products of one B-spline from each margin, for a few rows at a time."""
     width, rows = math.prod(margin.k for margin in margins), np.size(values[0])
     if width > MAX_COLUMNS or width * rows > MAX_ENTRIES:
         raise LongmixError(
@@ -118,7 +124,11 @@ def _splines(margins: Sequence[Margin], values: Sequence[ArrayLike]) -> Floats:
             f"columns on {rows:,} rows; the limits are {MAX_COLUMNS:,} columns and "
             f"{MAX_ENTRIES:,.0f} entries. Give a smaller k."
         )
-    return functools.reduce(
-        lambda left, right: (left[:, :, None] * right[:, None, :]).reshape(rows, -1),
-        [margin.matrix(x) for margin, x in zip(margins, values, strict=True)],
-    )
+    checked = [(margin, margin.checked(x)) for margin, x in zip(margins, values, strict=True)]
+    step = max(BLOCK // width, 256)
+    spans = (slice(first, first + step) for first in range(0, rows, step))
+    return ((at, functools.reduce(_by_row, [m.matrix(x[at]) for m, x in checked])) for at in spans)
+
+
+def _by_row(left: Floats, right: Floats) -> Floats:
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)

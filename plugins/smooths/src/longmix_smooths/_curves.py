@@ -11,7 +11,7 @@ import pandas as pd
 
 from longmix import Fit, LongmixError
 from longmix.design import Basis, TermBlock
-from longmix.errors import quoted
+from longmix.errors import check_share, quoted
 from longmix.parameters import Floats, root_of
 from longmix.terms import TermInput
 from longmix_resampling import Seed, bootstrap, generator
@@ -36,6 +36,7 @@ def curve(
     resamples: int | None = None,
     seed: Seed = 0,
     n_jobs: int | None = None,
+    progress: bool = True,
 ) -> pd.DataFrame:
     """A smooth on the scale of the link: its variables, estimate, se, lower and upper.
 
@@ -50,7 +51,7 @@ def curve(
         simultaneous: whether that holds for the whole curve, and not for each point.
         resamples: a count takes the errors from that many cluster bootstrap refits.
         seed: of those, and of the draws behind a simultaneous band.
-        n_jobs: workers for the refits.
+        n_jobs, progress: of the refits, as for `longmix_resampling.seeded_map`.
     """
     block = _shared(fit, term)
     grid, levels = _grid(block, at), block.factor.levels if block.factor else [None]
@@ -64,7 +65,8 @@ def curve(
             [evaluate(grid, x) - (evaluate(fitted, x).mean(0) if centred else 0) for x in levels]
         )
 
-    bands = _bands(fit, block, contrasts, level, simultaneous, resamples, seed, n_jobs)
+    running = {"n_jobs": n_jobs, "progress": progress}
+    bands = _bands(fit, block, contrasts, level, simultaneous, resamples, seed, **running)
     frame = pd.concat([_frame(block, grid)] * len(levels), ignore_index=True)
     if block.factor:
         frame.insert(0, block.factor.name, block.factor.levels.repeat(len(grid[0])))
@@ -83,6 +85,7 @@ def difference(
     resamples: int | None = None,
     seed: Seed = 0,
     n_jobs: int | None = None,
+    progress: bool = True,
 ) -> pd.DataFrame:
     """The curve of one level of `by=` less that of another, the factor's main effect included.
 
@@ -97,7 +100,8 @@ def difference(
         evaluate = _Evaluator(estimates, own)
         return evaluate(grid, first) - evaluate(grid, second)
 
-    bands = _bands(fit, block, contrasts, level, simultaneous, resamples, seed, n_jobs)
+    running = {"n_jobs": n_jobs, "progress": progress}
+    bands = _bands(fit, block, contrasts, level, simultaneous, resamples, seed, **running)
     return pd.concat([_frame(block, grid), bands], axis=1)
 
 
@@ -208,19 +212,18 @@ def _bands(
     simultaneous: bool,
     resamples: int | None,
     seed: Seed,
-    n_jobs: int | None,
+    **running: Any,
 ) -> pd.DataFrame:
     from scipy.special import ndtri
 
-    if not (isinstance(level, float) and 0 < level < 1):
-        raise LongmixError(f"level={level!r} is not valid. Give a share such as 0.95.")
+    check_share("level", level)
 
     def values(other: Fit) -> Floats:
         estimates, own = Estimates(other), find(other, block.call.label)
         return contrasts(estimates, own if other is fit else lenient(own)) @ estimates.values
 
     if resamples is not None:
-        refits = bootstrap(fit, values, resamples=resamples, seed=seed, n_jobs=n_jobs)
+        refits = bootstrap(fit, values, resamples=resamples, seed=seed, **running)
         table = refits.table(level)
         if not simultaneous:
             return table

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -114,30 +116,37 @@ class Margin:
             return self.lower + (x - self.lower) % (self.upper - self.lower)
         return np.minimum(np.maximum(x, self.lower), self.upper)
 
+    def checked(self, x: ArrayLike) -> Floats:
+        """The values, if the splines can be evaluated at all of them."""
+        values = _finite(x, self.name)
+        if self.extrapolate == "error" and (beyond := values != self._inside(values)).any():
+            raise LongmixError(
+                f"'{self.name}' lies outside the smooth's range, {self.lower:g} to "
+                f"{self.upper:g}, in {counted(int(beyond.sum()), 'row')} "
+                f"({listing(f'{value:g}' for value in values[beyond][:6])}). Drop those rows, "
+                "or fit with a wider boundary=, or extrapolate='constant' or 'linear'."
+            )
+        return values
+
     def matrix(self, x: ArrayLike) -> Floats:
         """(rows, k): each B-spline at any values."""
-        from scipy.interpolate import BSpline
-
-        values, degree = _finite(x, self.name), self.degree
+        values, degree = self.checked(x), self.degree
         inside, size = self._inside(values), self.k + degree * self.cyclic
         # In units of the knots' spacing, so that neither the origin nor the scale of x matters.
-        knots = np.arange(-degree, size + 1.0)
         at = (inside - self.lower) / self.spacing
-        matrix = BSpline.design_matrix(at, knots, degree, extrapolate=True).toarray()
+        first = np.minimum(at.astype(np.intp), size - degree - 1)
+        powers, at = np.ones((degree + 1, len(at))), at - first
+        for j in range(degree):
+            powers[j + 1] = powers[j] * at
+        if self.extrapolate == "linear":
+            beyond = (values - inside) / self.spacing
+            powers[1:] += np.arange(1, degree + 1)[:, None] * powers[:-1] * beyond
+        matrix, places = np.zeros((len(at), size)), first + size * np.arange(len(at))
+        for j, spline in enumerate(_pieces(degree) @ powers):
+            matrix.ravel()[j:][places] = spline
         if self.cyclic:
             matrix[:, :degree] += matrix[:, self.k :]
-            return matrix[:, : self.k]
-        if self.extrapolate != "constant" and (beyond := values != inside).any():
-            if self.extrapolate == "error":
-                raise LongmixError(
-                    f"'{self.name}' lies outside the smooth's range, {self.lower:g} to "
-                    f"{self.upper:g}, in {counted(int(beyond.sum()), 'row')} "
-                    f"({listing(f'{value:g}' for value in values[beyond][:6])}). Drop those rows, "
-                    "or fit with a wider boundary=, or extrapolate='constant' or 'linear'."
-                )
-            slopes = BSpline(knots, np.eye(size), degree)(at[beyond], 1)
-            matrix[beyond] += slopes * ((values - inside)[beyond, None] / self.spacing)
-        return matrix
+        return matrix[:, : self.k]
 
     def differences(self) -> Floats:
         """D, for the penalty |D coefficients|^2."""
@@ -156,6 +165,17 @@ class Margin:
         free *= np.sign(triangle.diagonal())
         eigenvalues = np.append(np.zeros(self.nullity), values[:rank][::-1] ** 2)
         return eigenvalues, np.hstack([free, vectors[:rank][::-1].T])
+
+
+@functools.cache
+def _pieces(degree: int) -> Floats:
+    """On equal knots every interval has the same polynomials. For each B-spline that reaches the
+    interval, the factors of 1, t, t^2, ...
+    """
+    from scipy.interpolate import BSpline
+
+    splines = BSpline(np.arange(-degree, degree + 2.0), np.eye(degree + 1), degree)
+    return np.transpose([splines(0.0, j) / math.factorial(j) for j in range(degree + 1)])
 
 
 def _finite(x: ArrayLike, name: str) -> Floats:

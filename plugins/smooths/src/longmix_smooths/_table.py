@@ -11,7 +11,7 @@ import pandas as pd
 
 from longmix import Fit, registry
 from longmix.design import TermBlock
-from longmix.results import Section, number
+from longmix.results import Section, number, p_text
 from longmix.solver import single_threaded_blas
 from longmix.terms import TermPart
 from longmix_smooths._basis import SplineBasis
@@ -111,7 +111,7 @@ def summarize(fit: Fit) -> tuple[list[Section], list[str]]:
                 ", ".join(number(x, 3) for x in np.atleast_1d(row["strength"])),
                 f"{row['penalty_rank']} + {row['null_rank']}",
                 *(_decimals(row[name]) for name in ("edf", "reference_df", "statistic")),
-                "<0.0001" if row["p_value"] < 1e-4 else _decimals(row["p_value"], 4),
+                p_text(row["p_value"]),
             ]
         )
     header = ["", "test", "strength", "ranks", "edf", "ref df", "statistic", "p"]
@@ -127,5 +127,5 @@ def summarize(fit: Fit) -> tuple[list[Section], list[str]]:
     return [Section("Smooths (ranks: penalized + free)", header, rows, labels=2)], notes
 
 
-def _decimals(value: float, decimals: int = 2) -> str:
-    return "-" if math.isnan(value) else f"{value:.{decimals}f}"
+def _decimals(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.2f}"

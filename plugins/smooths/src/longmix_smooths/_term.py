@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 FREE = "sd(unpenalized)"
 """Under shrinkage, the SD of what the differences leave free."""
-VALIDATION = ("folds", "metric", "seed")
+VALIDATION = ("folds", "metric", "seed", "n_jobs", "progress")
 MARGINAL = ("k", "degree", "order", "boundary", "cyclic", "period", "extrapolate")
 
 
@@ -51,6 +51,8 @@ class Smooth(Term):
     folds: int | None = None
     metric: str | None = None
     seed: int | None = None
+    n_jobs: int | None = None
+    progress: bool | None = None
     range: Sequence[float] | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -70,7 +72,7 @@ class Smooth(Term):
         if self.selection and self.shrinkage:
             raise ValueError("shrinkage=True and selection='whole_term' exclude each other")
         if not self.validated and any(getattr(self, name) is not None for name in VALIDATION):
-            raise ValueError("folds=, metric= and seed= need strength='cv' or selection=")
+            raise ValueError(f"{quoted(VALIDATION)} need strength='cv' or selection=")
         if self.range is not None and not (
             self.strength == "cv" and is_interval(self.range) and self.range[0] > 0
         ):

@@ -29,7 +29,7 @@ RANGE = (1e-4, 1e6)
 GRID = 7  # strengths of the first search along a penalty
 FINEST = math.log(2)  # a step in log strength under which the search ends
 SWEEPS = 4
-DEFAULTS = {"folds": 5, "metric": "rmse", "seed": 0}
+DEFAULTS = {"folds": 5, "metric": "rmse", "seed": 0, "n_jobs": None, "progress": True}
 INSTEAD = "Leave strength= and selection= out; shrinkage=True selects by the marginal likelihood."
 WITHHELD = (
     "Cross-validation chose the smooths, which the usual errors and tests ignore. Take them from "
@@ -152,9 +152,9 @@ class _Search:
     """Coordinate search. Each candidate refits the mean and the covariance in every fold."""
 
     def __init__(
-        self, design: Design, proceed: Proceed, folds: int, metric: str, seed: int
+        self, design: Design, proceed: Proceed, folds: int, metric: str, seed: int, **running: Any
     ) -> None:
-        self._design, self._proceed = design, proceed
+        self._design, self._proceed, self._running = design, proceed, running
         self.metric = one_of("metric", metric, METRICS)
         split = Folds.of(design, folds, seed, instead=INSTEAD)
         self.size = split.size
@@ -175,7 +175,7 @@ class _Search:
             return rows.n_obs, rows.loss(fit, metric)
 
         tasks = [(candidate, fold) for candidate in new for fold in self._folds]
-        outcomes = seeded_map(loss, tasks, label="Smoothing")
+        outcomes = seeded_map(loss, tasks, label="Smoothing", **self._running)
         for first, candidate in zip(range(0, len(tasks), self.size), new, strict=True):
             own = range(first, first + self.size)
             reasons = [outcomes.failures[at] for at in own if at in outcomes.failures]
