@@ -9,6 +9,13 @@ void lmx_mixture_distances(
     const double *A, const double *B,  /* (rows, classes) */
     double *out);                      /* (classes, persons) */
 
+/* With r = root[g, i] on person i's rows:  scaled = r A,  and  weighted = r^2 B. */
+void lmx_mixture_weigh(
+    int64_t persons, const int64_t *start, int64_t classes,
+    const double *root,                 /* (classes, persons) */
+    const double *A, const double *B,   /* (rows, classes) */
+    double *scaled, double *weighted);  /* (rows, classes) */
+
 /* With M = [X P]:  sums[i] = M_i' s_i,  and  scaled = M with person i's rows times scale[i]. */
 void lmx_mixture_directions(
     int64_t persons, const int64_t *start,

@@ -13,6 +13,16 @@ void lmx_mixture_distances(int64_t persons, const int64_t *start, int64_t classe
         }
 }
 
+void lmx_mixture_weigh(int64_t persons, const int64_t *start, int64_t classes, const double *root,
+                       const double *A, const double *B, double *scaled, double *weighted) {
+    for (int64_t i = 0; i < persons; i++)
+        for (int64_t g = 0; g < classes; g++) {
+            double r = root[g * persons + i];
+            for (int64_t at = start[i] * classes + g; at < start[i + 1] * classes; at += classes)
+                scaled[at] = r * A[at], weighted[at] = r * r * B[at];
+        }
+}
+
 /* One person's n rows of one matrix. The rows of `scaled` are `spacing` apart. */
 INLINE void gather(int64_t n, int64_t width, const double *restrict matrix,
                    const double *restrict s, double scale, double *restrict sums,

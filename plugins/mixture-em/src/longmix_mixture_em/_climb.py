@@ -12,6 +12,8 @@ from longmix.optimize import PATIENCE, descend
 from longmix.parameters import Floats
 from longmix_mixture import Likelihood
 
+TOLERANCE = 1e-7  # of the gain that a step still expects
+
 
 @attrs.frozen(eq=False)
 class Run:
@@ -19,6 +21,12 @@ class Run:
     loglik: float
     converged: bool
     iterations: int
+    collapsed: bool = False
+    final: bool = True
+    """Whether it aimed at full precision."""
+
+    def then(self, later: Run) -> Run:
+        return attrs.evolve(later, iterations=self.iterations + later.iterations)
 
 
 class Deviance(Objective):
@@ -28,8 +36,6 @@ class Deviance(Objective):
     Newton step of the M step (Lange's EM gradient algorithm). A short run computes that
     information once, and the optimizer's secant updates follow its changes.
     """
-
-    tolerance = 1e-7
 
     def __init__(self, likelihood: Likelihood, basis: Floats | None, newton: bool) -> None:
         self.likelihood, self.basis, self.newton = likelihood, basis, newton
@@ -67,9 +73,11 @@ def climb(
     *,
     newton: bool = True,
     constraints: Floats | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Run:
     """Take steps of EM or of Newton's method, in a trust region."""
     objective, units = Deviance(likelihood, None, newton), likelihood.units(x)
+    objective.tolerance = tolerance
     if constraints is not None and len(constraints):
         from scipy.linalg import null_space
 
@@ -85,17 +93,18 @@ def climb(
     # In legs, since past its patience the optimizer differences the gradient: far from an optimum
     # that only costs time. Every fourth leg may, in case the approximate Hessian is the obstacle.
     done, converged, leg = 0, False, 0
-    while not converged and done < iterations:
+    while done < iterations:
         leg += 1
         length = PATIENCE + len(x) // 2 + (3 if leg % 4 == 0 else -1)
         length = min(length, iterations - done)
         optimum = descend(objective, point, length)
         point, converged, done = optimum.point, optimum.converged, done + optimum.iterations
+        if converged or optimum.iterations < length or done == iterations:
+            break
         if objective.basis is None:
             point.units = objective.units = likelihood.units(point.x)
             if likelihood.collapsed(point.x):
                 break
-        if optimum.iterations < length:
-            break
     x = point.x if objective.basis is None else objective.basis @ point.x
-    return Run(x, -point.value / 2, converged, done)
+    collapsed = bool(likelihood.collapsed(x))
+    return Run(x, -point.value / 2, converged, done, collapsed, tolerance == TOLERANCE)

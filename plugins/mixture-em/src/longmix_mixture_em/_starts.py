@@ -96,31 +96,68 @@ class Starts:
         member[np.argpartition(along, size - 1)[:size]] = classes - 1
         return member
 
+    def _coefficients(self, chosen: NDArray[np.bool_]) -> Floats:
+        """Of a class of these persons, by generalized least squares."""
+        panel = self._likelihood.panel
+        roots = np.sqrt(self._weights * chosen)[panel.person, None]
+        gram = self._factor.local_gram(self._columns * roots)
+        gram = gram + self._information * (0.01 / panel.persons)
+        departure = np.linalg.solve(gram, chosen @ self._scores)
+        return self._parameters.coefficients[0, : panel.specific] + departure
+
+    def _rescale(self, theta: Floats, spread: float, rng: np.random.Generator) -> None:
+        """Scatter the variances that a class has to itself."""
+        panel = self._likelihood.panel
+        for name in panel.options.varying:
+            part, scale = getattr(panel.variances, name), np.exp(rng.normal(0, spread))
+            theta[part] = panel.solver.covariance.rescale(theta, scale)[part]
+
     def draw(self, number: int, rng: np.random.Generator) -> Floats:
-        likelihood, panel, classes = (
-            self._likelihood,
-            self._likelihood.panel,
-            self._likelihood.classes,
-        )
+        likelihood, panel = self._likelihood, self._likelihood.panel
         coefficients, theta, shape, logits = (
-            np.repeat(values, classes, axis=0) for values in self._parameters
+            np.repeat(values, likelihood.classes, axis=0) for values in self._parameters
         )
         shape = np.minimum(shape, 2 * panel.distribution.start())  # tails that classes now explain
         if panel.specific:
             member = self._partition(number, rng)
-            logits[:, 0] = np.log(np.bincount(member, likelihood.counts, classes) + 1)
-            for g in range(classes):  # generalized least squares within the class
-                roots = np.sqrt(self._weights * (member == g))[panel.person, None]
-                gram = self._factor.local_gram(self._columns * roots)
-                gram = gram + self._information * (0.01 / panel.persons)
-                coefficients[g, : panel.specific] += np.linalg.solve(
-                    gram, (member == g) @ self._scores
-                )
+            logits[:, 0] = np.log(np.bincount(member, likelihood.counts, likelihood.classes) + 1)
+            for g, own in enumerate(coefficients):
+                own[: panel.specific] = self._coefficients(member == g)
             theta[:, panel.variances.random] *= rng.uniform(0.4, 0.9)  # the classes take the rest
-        if not likelihood.shared_covariance and (rng.random() < 0.5 or not panel.specific):
-            for row in theta:
-                rescaled = panel.solver.covariance.rescale(row, np.exp(rng.normal(0, 0.4)))
-                for name in panel.options.varying:
-                    part = getattr(panel.variances, name)
-                    row[part] = rescaled[part]
+        for own in theta if rng.random() < 0.5 or not panel.specific else ():
+            self._rescale(own, 0.4, rng)
+        return likelihood.pack(Parameters(coefficients, theta, shape, logits))
+
+    def move(self, x: Floats, number: int, rng: np.random.Generator) -> Floats:
+        """From an optimum: one class is dissolved, and founded again within another. In turn it
+        takes a slice of that one, or the neighbours of a person who is far from their class.
+        """
+        likelihood, panel = self._likelihood, self._likelihood.panel
+        at = likelihood.evaluate(x)
+        coefficients, theta, shape, logits = at.parameters
+        joint, chances = at.log_densities + at.log_priors, (at.probabilities.sum(axis=1) + 1) ** -1
+        moved = rng.choice(likelihood.classes, p=chances / chances.sum())
+        joint[moved] = -np.inf
+        member = joint.argmax(axis=0)
+        distances = at.distances[member, np.arange(panel.persons)] / panel.sizes
+        chances = np.ones(panel.persons) if number % 2 else distances**3
+        founder = rng.choice(panel.persons, p=chances / chances.sum())
+        host = member[founder]
+        if panel.specific:
+            own, view = np.flatnonzero(member == host), self._views[rng.integers(len(self._views))]
+            if number % 2:
+                centred = view[own] - view[own].mean(axis=0)
+                order = (centred @ (rng.normal(size=len(own)) @ centred)).argsort()
+                size = 1 + int(len(own) * rng.uniform(0.1, 0.5))
+            else:
+                order = ((view[own] - view[founder]) ** 2).sum(axis=1).argsort()
+                size = int((1 + len(own) / 5) ** rng.random())
+            member[own[order[:size]]] = moved
+            coefficients[moved, : panel.specific] = self._coefficients(member == moved)
+        else:
+            member[(member == host) & (rng.random(panel.persons) < rng.random() / 2)] = moved
+        theta[moved], logits[moved] = theta[host], logits[host]
+        self._rescale(theta[moved], 0.4, rng)
+        theta[:, panel.variances.random] *= rng.uniform(0.7, 1)
+        logits[:, 0] = np.log(np.bincount(member, likelihood.counts, likelihood.classes) + 0.5)
         return likelihood.pack(Parameters(coefficients, theta, shape, logits))

@@ -75,9 +75,8 @@ class Gibbs(Engine):
         def chain(number: int, rng: np.random.Generator) -> Floats:
             priors = Priors(likelihood, self.coefficient_sd, self.effect_sd, scale, task.penalty)
             centre = self._other_optimum(task, found.x, rng) if number else found.x
-            return _relabelled(
-                likelihood, sample_chain(priors, centre, warmup, self.iterations, rng), found.x
-            )
+            draws = sample_chain(priors, centre, warmup, self.iterations, rng)
+            return _relabelled(likelihood, draws, found.x)
 
         jobs = workers(task.n_jobs, likelihood, self.chains * self.iterations)
         chains = seeded_map(chain, range(self.chains), seed=task.seed, n_jobs=jobs, label="Chains")

@@ -42,12 +42,20 @@ class Langevin:
 
     def __init__(self, priors: Priors, centre: Floats, rng: np.random.Generator) -> None:
         self._priors, self._rng = priors, rng
-        self.information = _information(priors.likelihood, centre)
         self.length = len(centre) ** (-1 / 6)
+        self.aim(centre)
+
+    def aim(self, x: Floats) -> None:
+        """Shape the steps by the curvature at x."""
+        self.information = _information(self._priors.likelihood, x)
+        self._root = self._inverse_root()
+
+    def _inverse_root(self) -> Floats:
+        return lapack.dtrtri(np.linalg.cholesky(self.information + self._priors.precision).T)[0]
 
     def run(self, at: Evaluation, steps: int, adaptation: float) -> Evaluation:
         priors, rng = self._priors, self._rng
-        root = lapack.dtrtri(np.linalg.cholesky(self.information + priors.precision).T)[0]
+        root = self._root if priors.penalty is None else self._inverse_root()
 
         def slope(at: Evaluation) -> Floats:
             return (at.differentiate().gradient - priors.precision @ at.x) @ root
@@ -87,10 +95,8 @@ def sample_chain(
     likelihood, panel = priors.likelihood, priors.likelihood.panel
     centre = _canonical(likelihood, centre)
     langevin = Langevin(priors, centre, rng)
-    at, draws = (
-        _dispersed(priors, centre, langevin.information, rng),
-        np.empty((iterations, len(centre))),
-    )
+    at = _dispersed(priors, centre, langevin.information, rng)
+    draws = np.empty((iterations, len(centre)))
     # Huber's density is no scale mixture of normals, so nothing is conjugate under it.
     sweep = None if isinstance(panel.distribution, Huber) else Sweep(priors, rng)
     conjugate = panel.variances.independent and panel.covariates.shape[1] == 1
@@ -102,7 +108,5 @@ def sample_chain(
         at = langevin.run(at, steps, (iteration < warmup) * (10 + iteration) ** -0.5)
         draws[iteration] = at.x
         if iteration == warmup // 2 >= 20:  # an optimum on a boundary is no typical point
-            langevin.information = _information(
-                likelihood, draws[iteration // 2 : iteration].mean(axis=0)
-            )
+            langevin.aim(draws[iteration // 2 : iteration].mean(axis=0))
     return draws[warmup:]

@@ -33,6 +33,7 @@ class Sweep:
         self._panel = panel = priors.likelihood.panel
         self._columns = np.column_stack([panel.x, priors.likelihood.y])
         self._persons = np.arange(panel.persons)
+        self._firsts = np.arange(len(panel.x)) * priors.likelihood.classes  # in (rows, classes)
 
     def __call__(self, at: Evaluation) -> Floats:
         likelihood, panel, rng = self._likelihood, self._panel, self._rng
@@ -49,10 +50,9 @@ class Sweep:
             roots = np.sqrt(2 * rng.standard_gamma((nu + t.n) / 2) / (nu + distances))
         coefficients = self._coefficients(at, member, roots)
         if panel.variances.independent:
-            means = np.take_along_axis(panel.x @ coefficients.T, member[panel.person, None], 1)[
-                :, 0
-            ]
-            theta = self._variances(at, member, (likelihood.y - means) * roots[panel.person])
+            means = (panel.x @ coefficients.T).take(self._firsts + member.repeat(panel.sizes))
+            residual = (likelihood.y - means) * roots.repeat(panel.sizes)
+            theta = self._variances(at, member, residual)
         return likelihood.pack(Parameters(coefficients, theta, shape, logits))
 
     def _shape(self, t: StudentT, distances: Floats, shape: Floats) -> Floats:
@@ -74,9 +74,11 @@ class Sweep:
         likelihood, own = self._likelihood, self._priors.coefficients
         precision, linear = self._priors.precision.copy(), np.zeros(likelihood.size)
         index = likelihood.index[:, likelihood.parts[0]]
+        solved = [factor.solve(self._columns) for factor in at.factors]
+        columns = self._columns.T * (roots * roots).repeat(self._panel.sizes)
+        member = member.repeat(self._panel.sizes)
         for g, entries in enumerate(index):
-            scaled = self._columns * (roots * (member == g)).repeat(self._panel.sizes)[:, None]
-            gram = at.factors[g % len(at.factors)].local_gram(scaled)
+            gram = (columns * (member == g)) @ solved[g % len(solved)]
             precision[entries[:, None], entries] += gram[:-1, :-1]
             linear[entries] += gram[:-1, -1]
         linear[own] = draw_normal(precision[own[:, None], own], linear[own], self._rng)
@@ -87,7 +89,7 @@ class Sweep:
         priors, panel, rng = self._priors, self._panel, self._rng
         variances, theta = panel.variances, at.parameters.theta.copy()
         sd = np.array([variances.noise_sd(own) for own in theta[: priors.residual_sets]])
-        cell = panel.outcome + sd.shape[1] * (member % priors.residual_sets)[panel.person]
+        cell = panel.outcome + sd.shape[1] * (member % len(sd)).repeat(panel.sizes)
         if priors.blocks:
             residual = residual - self._random(at, member, residual, sd.ravel()[cell], theta)
         squares, counts = np.bincount(cell, residual**2, sd.size), np.bincount(cell, None, sd.size)
@@ -98,20 +100,17 @@ class Sweep:
         return theta
 
     def _effects(
-        self, at: Evaluation, member: Members, residual: Floats, noise: Floats, roots: Floats
+        self, at: Evaluation, member: Members, residual: Floats, noise: Floats, roots: list[Floats]
     ) -> Floats:
-        """Matheron's rule: a draw from the prior, moved by what its simulated data miss."""
+        """(q, persons) by Matheron's rule: a prior draw, moved by what its simulated data miss."""
         panel, z, rng = self._panel, self._priors.z, self._rng
-        root = roots[member % len(roots)]
-        effects = np.einsum("iab,ib->ia", root, rng.standard_normal((panel.persons, z.shape[1])))
+        normal = rng.standard_normal((len(z), panel.persons))
+        effects = _own([root @ normal for root in roots], member)
         miss = residual - noise * rng.standard_normal(len(noise))
-        miss -= np.einsum("ra,ra->r", z, effects.repeat(panel.sizes, axis=0))
-        solved = at.factors[0].solve(miss)
-        for g, factor in enumerate(at.factors[1:], 1):
-            solved = np.where(member[panel.person] == g, factor.solve(miss), solved)
-        sums = np.add.reduceat(z.T * solved, panel.start[:-1], axis=1)
-        covariance = (roots @ roots.transpose(0, 2, 1))[member % len(roots)]
-        return effects + np.einsum("iab,bi->ia", covariance, sums)
+        miss -= (z * effects.repeat(panel.sizes, axis=1)).sum(axis=0)
+        solved = _own([factor.solve(miss) for factor in at.factors], member.repeat(panel.sizes))
+        sums = np.add.reduceat(z * solved, panel.start[:-1], axis=1)
+        return effects + _own([root @ root.T @ sums for root in roots], member)
 
     def _random(
         self, at: Evaluation, member: Members, residual: Floats, noise: Floats, theta: Floats
@@ -123,37 +122,40 @@ class Sweep:
         """
         priors, panel, rng = self._priors, self._panel, self._rng
         variances, sets = panel.variances, priors.random_sets
-        roots = np.array([priors.shift @ variances.root(own) for own in theta[:sets]])
+        roots = [priors.root(own) for own in theta[:sets]]
         effects = self._effects(at, member, residual, noise, roots)
         fitted = np.zeros(len(residual))
         for g, root in enumerate(roots):
-            own = effects * (member % sets == g)[:, None]
-            scatter, count = (
-                own.T @ own + np.diag(priors.a[g] ** 2),
-                int((member % sets == g).sum()),
-            )
+            chosen = member % sets == g
+            own, count = effects * chosen, np.count_nonzero(chosen)
+            scatter = own @ own.T + np.diag(priors.a[g] ** 2)
             for block in priors.blocks:
                 freedom = priors.freedom[block.start] + count
                 root[block, block] = _inverse_wishart_root(freedom, scatter[block, block], rng)
-            priors.draw_a(g, (np.linalg.inv(root) ** 2).sum(axis=0), rng)
+            priors.draw_a(g, root, rng)
 
-            columns = priors.z * (own / priors.a[g]).repeat(panel.sizes, axis=0)
-            weighted = columns.T / noise**2
-            a = draw_normal(
-                weighted @ columns + np.diag(priors.a_precision), weighted @ residual, rng
-            )
-            fitted += columns @ a
-            new = priors.unshift @ (root * (a / priors.a[g])[:, None])
-            theta[g if sets > 1 else slice(None), variances.random] = variances.random_coordinates(
-                new
-            )
+            columns = priors.z * (own / priors.a[g, :, None]).repeat(panel.sizes, axis=1)
+            weighted = columns / noise**2
+            precision = weighted @ columns.T + np.diag(priors.a_precision)
+            a = draw_normal(precision, weighted @ residual, rng)
+            fitted += a @ columns
+            new = variances.random_coordinates(priors.unshift @ (root.T * (a / priors.a[g])).T)
+            theta[g if sets > 1 else slice(None), variances.random] = new
             priors.a[g] = np.abs(a)
         return fitted
+
+
+def _own(by_class: list[Floats], member: Members) -> Floats:
+    """Along the last axis, each entry from its own class's array; a lone array serves all."""
+    chosen = by_class[0]
+    for g, values in enumerate(by_class[1:], 1):
+        chosen = np.where(member == g, values, chosen)
+    return chosen
 
 
 def _inverse_wishart_root(freedom: float, scale: Floats, rng: np.random.Generator) -> Floats:
     """By Bartlett's decomposition of the inverse."""
     size = len(scale)
-    lower = np.tril(rng.standard_normal((size, size)), -1)
+    lower = rng.standard_normal((size, size))  # above the diagonal it is not read
     lower.flat[:: size + 1] = np.sqrt(rng.chisquare(freedom - np.arange(size)))
-    return np.linalg.cholesky(scale) @ lapack.dtrtri(lower, lower=True)[0].T
+    return lapack.dtrtrs(lower, np.linalg.cholesky(scale).T, lower=True)[0].T

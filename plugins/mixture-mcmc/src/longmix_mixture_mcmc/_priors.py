@@ -11,6 +11,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from longmix.parameters import Floats
 from longmix_mixture import Likelihood, Shrinkage, StudentT
@@ -34,10 +35,15 @@ def _frame(
     for j in np.flatnonzero(~intercept):
         own = columns[outcome == owner[j], j]
         sd[j] = own.std() if np.ptp(own) > 1e-9 * np.abs(own).max() else np.abs(own).max()
-        shift[intercept & (owner == owner[j]) & (blocks == blocks[j]), j] = np.clip(
-            0, own.min(), own.max()
-        )
+        own_intercept = intercept & (owner == owner[j]) & (blocks == blocks[j])
+        shift[own_intercept, j] = np.clip(0, own.min(), own.max())
     return shift, sd
+
+
+def _inverse_diagonal(root: Floats) -> Floats:
+    """Of root root'."""
+    inverse = lapack.dgesv(root, np.eye(len(root)))[2]
+    return (inverse * inverse).sum(axis=0)
 
 
 class Priors:
@@ -48,7 +54,9 @@ class Priors:
         precision: (size, size) of their normal prior, given the Laplace priors' scales.
         blocks: the random effects that correlate with one another.
         shift: from the formula's random effects to those that have the prior.
-        a: (classes or 1, q) the scales of those.
+        z: (q, rows) the columns of those.
+        a: (classes or 1, q) their scales.
+        freedom: for each effect, the degrees of freedom of its block's inverse-Wishart.
     """
 
     def __init__(
@@ -59,64 +67,58 @@ class Priors:
         residual_scale: float,
         penalty: Shrinkage | None,
     ) -> None:
-        self.likelihood, self.residual_scale, self._penalty = likelihood, residual_scale, penalty
+        self.likelihood, self.residual_scale, self.penalty = likelihood, residual_scale, penalty
         panel, classes = likelihood.panel, likelihood.classes
         self.variances = variances = panel.variances
         self.random_sets, self.residual_sets = (
             classes if part in panel.options.varying else 1 for part in ("random", "residual")
         )
         self.coefficients = np.unique(likelihood.index[:, likelihood.parts[0]])
-        columns = panel.x @ np.linalg.inv(panel.transform)
-        shift, sd = _frame(
-            columns, panel.outcome, panel.is_intercept, np.zeros(len(panel.labels), int)
-        )
+        columns, together = panel.x @ np.linalg.inv(panel.transform), np.zeros_like(panel.term_of)
+        shift, sd = _frame(columns, panel.outcome, panel.is_intercept, together)
         rows = (sd[:, None] / coefficient_sd * shift) @ likelihood.coefficient_map
         rows = np.vstack([*rows[:, : panel.specific], rows[:, panel.specific :].mean(axis=0)])
         self.precision = self._normal = rows.T @ rows
-
         self.blocks: list[slice] = []
-        self.a = np.empty((self.random_sets, 0))
         if effects := variances.effects:
             for block, span in zip(effects.blocks, effects.spans, strict=True):
                 singles = [slice(j, j + 1) for j in range(span.start, span.stop)]
                 self.blocks += singles if block.term.diagonal else [span]
-            numbers = np.repeat(
-                np.arange(len(self.blocks)), [b.stop - b.start for b in self.blocks]
-            )
-            columns = panel.solver.arrange(np.column_stack(effects.columns))
-            intercept = np.array([name.rpartition(":")[2] == "Intercept" for name in effects.names])
-            self.shift, sd = _frame(columns, panel.outcome, intercept, numbers)
-            self.unshift = np.linalg.inv(self.shift)
-            self.z, self.a_precision = columns @ self.unshift, (sd / effect_sd) ** 2
-            self.freedom = np.bincount(numbers)[numbers] + 1.0
-            """For each effect, the degrees of freedom of its block's inverse-Wishart."""
-            later = np.array([self.blocks[number].stop for number in numbers]) - np.arange(
-                len(numbers)
-            )
-            self._powers = (
-                later - 2 * self.freedom
-            )  # of T's diagonal: the Jacobian less |D|^(q + 1)
-            self.a = np.empty((self.random_sets, len(numbers)))
+            self._diagonal = np.array(effects.diagonal())
+            self._prepare_effects(effects.columns, effects.names, effect_sd)
 
-    def draw_a(self, g: int, inverse_diagonal: Floats, rng: np.random.Generator) -> None:
-        """Given the diagonal of D^-1."""
-        rate = (self.a_precision + inverse_diagonal) / 2
+    def _prepare_effects(self, columns: list[Floats], names: list[str], effect_sd: float) -> None:
+        panel, sizes = self.likelihood.panel, np.array([b.stop - b.start for b in self.blocks])
+        block_of, z = np.repeat(np.arange(len(sizes)), sizes), np.column_stack(columns)
+        intercept = np.array([name.rpartition(":")[2] == "Intercept" for name in names])
+        z = panel.solver.arrange(z)
+        self.shift, sd = _frame(z, panel.outcome, intercept, block_of)
+        self.unshift = np.linalg.inv(self.shift)
+        self.z = np.ascontiguousarray((z @ self.unshift).T)
+        self.a, self.a_precision = np.empty((self.random_sets, len(names))), (sd / effect_sd) ** 2
+        self.freedom = sizes[block_of] + 1.0
+        later = sizes.cumsum()[block_of] - np.arange(len(names))
+        self._powers = later - 2 * self.freedom  # of T's diagonal: the Jacobian less |D|^(q + 1)
+
+    def draw_a(self, g: int, root: Floats, rng: np.random.Generator) -> None:
+        """Given a root of D."""
+        rate = (self.a_precision + _inverse_diagonal(root)) / 2
         self.a[g] = np.sqrt(rng.standard_gamma((self.freedom + 1) / 2) / rate)
 
-    def _inverse_diagonal(self, theta: Floats) -> Floats:
-        return (np.linalg.inv(self.shift @ self.variances.root(theta)) ** 2).sum(axis=0)
+    def root(self, theta: Floats) -> Floats:
+        """Of the covariance D that has the prior."""
+        return self.shift @ self.variances.root(theta)
 
     def draw_scales(self, x: Floats, rng: np.random.Generator) -> None:
         """All that stands above x, given x."""
         if self.blocks:
             for g, theta in enumerate(self.likelihood.unpack(x).theta[: self.random_sets]):
-                self.draw_a(g, self._inverse_diagonal(theta), rng)
-        if penalty := self._penalty:
+                self.draw_a(g, self.root(theta), rng)
+        if penalty := self.penalty:
             norms = np.maximum(penalty.norms(penalty.matrix @ x), 1e-6 / penalty.rates)
             weights = rng.wald(1 / (penalty.rates * norms), 1.0) * penalty.rates**2
-            self.precision = (
-                self._normal + (penalty.matrix.T * weights[penalty.group]) @ penalty.matrix
-            )
+            laplace = (penalty.matrix.T * weights[penalty.group]) @ penalty.matrix
+            self.precision = self._normal + laplace
 
     @staticmethod
     def log_nu(nu: float) -> float:
@@ -145,8 +147,8 @@ class Priors:
         total += sum(map(self._log_residual, parameters.theta[: self.residual_sets]))
         if variances.effects:
             for a, theta in zip(self.a, parameters.theta, strict=False):
-                total += self._powers @ np.log(theta[variances.effects.diagonal()])
-                total -= a**2 @ self._inverse_diagonal(theta) / 2
+                total += self._powers @ np.log(theta[self._diagonal])
+                total -= a**2 @ _inverse_diagonal(self.root(theta)) / 2
         if isinstance(distribution, StudentT) and distribution.size:
             if not 0 < parameters.shape[0, 0] < math.pi / 2:
                 return -math.inf
@@ -154,5 +156,6 @@ class Priors:
             total += self.log_nu(nu) + math.log(nu * math.sin(2 * parameters.shape[0, 0]))
         # Dirichlet(1) for the shares at the mean covariates; normal slopes about their own mean.
         total += (level := parameters.logits[:, 0]).sum() - len(level) * np.logaddexp.reduce(level)
-        slopes = parameters.logits[:, 1:] - parameters.logits[:, 1:].mean(axis=0)
-        return float(total - (slopes**2).sum() / (2 * MEMBERSHIP_SD**2))
+        if (slopes := parameters.logits[:, 1:]).size:
+            total -= ((slopes - slopes.mean(axis=0)) ** 2).sum() / (2 * MEMBERSHIP_SD**2)
+        return float(total)

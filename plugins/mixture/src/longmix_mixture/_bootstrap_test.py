@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from longmix_mixture._mixture import Mixture
 
 NULL_STARTS = 2  # beside the true parameters
+BRIEF_STARTS = 4
+WITHIN_REACH = 20.0  # far more than a full search adds to a brief one's statistic
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -28,7 +30,9 @@ class BootstrapTest:
     """Twice the gain in log-likelihood over one class fewer."""
     null_loglik: float
     simulated: Floats
-    """The statistic in each sample that could be fitted."""
+    """The statistic in each sample that could be fitted. One that is above the observed, or far
+    below it, comes from a brief search.
+    """
     failures: Mapping[int, str]
     """Why each of the others failed."""
 
@@ -46,8 +50,8 @@ class BootstrapTest:
 
 
 def bootstrap_test(mixture: Mixture, samples: int, seed: Seed, n_jobs: int | None) -> BootstrapTest:
-    """The larger model is searched as hard in each sample as in the data: a weaker search would
-    miss chance optima there, and make the test liberal.
+    """Wherever that could decide a sample, the larger model is searched as hard as in the data: a
+    weaker search would miss chance optima, and make the test liberal.
     """
     samples, rng = require_count("samples", samples), generator(seed)
     if mixture.classes == 1 or mixture.selection:
@@ -62,24 +66,25 @@ def bootstrap_test(mixture: Mixture, samples: int, seed: Seed, n_jobs: int | Non
     with single_threaded_blas():
         null = run(engine, Task(smaller, int(rng.integers(2**63)), starts, n_jobs=n_jobs)).x
     null_loglik = smaller.evaluate(null).loglik
+    observed = max(2 * (mixture.loglik - null_loglik), 0.0)
+
+    def deviance(task: Task) -> float:
+        x = run(engine, attrs.evolve(task, n_jobs=1)).x
+        return np.inf if task.likelihood.collapsed(x) else -2 * task.likelihood.evaluate(x).loglik
 
     def statistic(_: int, rng: np.random.Generator) -> float:
         y, seed = smaller.simulate(null, rng), int(rng.integers(2**63))
         fewer, more = smaller.evolve(y=y), larger.evolve(y=y)
-        tasks = Task(fewer, start=null), Task(fewer, seed, NULL_STARTS), Task(more, seed, starts)
-        logliks = []
-        for task in tasks:
-            x = run(engine, attrs.evolve(task, n_jobs=1)).x
-            logliks.append(
-                -np.inf if task.likelihood.collapsed(x) else task.likelihood.evaluate(x).loglik
-            )
-        if not np.isfinite(gain := logliks[2] - max(logliks[:2])):
+        base = min(deviance(Task(fewer, start=null)), deviance(Task(fewer, seed, NULL_STARTS)))
+        gain = base - deviance(Task(more, seed, min(starts, BRIEF_STARTS)))
+        if starts > BRIEF_STARTS and (gain == -np.inf or 0 < observed - gain < WITHIN_REACH):
+            gain = max(gain, base - deviance(Task(more, seed, starts)))
+        if not np.isfinite(gain):
             raise LongmixError("A residual variance collapsed. Share it between the classes.")
-        return max(2 * gain, 0.0)
+        return max(gain, 0.0)
 
     jobs = workers(n_jobs, larger, 10 * starts * samples)
     outcomes = seeded_map(statistic, range(samples), seed=rng, n_jobs=jobs, label="Bootstrap test")
     outcomes.warn("samples")
-    observed = max(2 * (mixture.loglik - null_loglik), 0.0)
     simulated = np.array(outcomes.successes)
     return BootstrapTest(mixture.classes, observed, null_loglik, simulated, outcomes.failures)

@@ -32,20 +32,22 @@ class Derivatives:
         self._at, self._likelihood = at, at.likelihood
         likelihood, panel, parts = at.likelihood, at.likelihood.panel, at.likelihood.parts
         self._mass = mass = at.probabilities * likelihood.counts
-        self._weighted = mass * at.weights
-        self._roots = np.sqrt(self._weighted)
+        self._roots = np.sqrt(mass * at.weights)
         self._priors = np.exp(at.log_priors)
         self._shape = at.parameters.shape[0]
 
         local = np.zeros(likelihood.index.shape)
-        roots = self._roots.T.repeat(panel.sizes, axis=0)
-        local[:, parts[0]] = (at.solved * roots * roots).T @ panel.x
-        self._adjoints = self._adjoint(at.residuals * roots)
+        scaled, weighted = np.empty((2, *at.residuals.shape))
+        arrays = map(pointer, (self._roots, at.residuals, at.solved, scaled, weighted))
+        lib.lmx_mixture_weigh(panel.persons, pointer(panel.start), likelihood.classes, *arrays)
+        local[:, parts[0]] = weighted.T @ panel.x
+        self._adjoints = self._adjoint(scaled)
         for g, adjoint in enumerate(self._adjoints):
             local[g, parts[1]] = self._in_theta(g, adjoint) / -2
         if isinstance(panel.distribution, StudentT) and panel.distribution.size:
-            self._shapes = panel.distribution.derivatives(at.distances, at.weights, self._shape)
-            local[:, parts[2]] = np.einsum("gi,gi->g", mass, self._shapes[0])[:, None]
+            self._t = panel.distribution
+            self._in_shape = self._t.slope(at.distances, at.weights, self._shape)
+            local[:, parts[2]] = np.einsum("gi,gi->g", mass, self._in_shape)[:, None]
         local[:, parts[3]] = (mass - self._priors * likelihood.counts) @ panel.covariates
         self.gradient = _summed(likelihood.index, local, likelihood.size + 1)[:-1]
 
@@ -89,6 +91,10 @@ class Derivatives:
         """(classes, persons, p): the derivative of each log density in its coefficients."""
         return self._moments[0][:, :, self._likelihood.parts[0]] * self._at.weights[:, :, None]
 
+    @functools.cached_property
+    def _shape_curvatures(self) -> tuple[Floats, Floats]:
+        return self._t.curvatures(self._at.distances, self._at.weights, self._shape)
+
     def _complete(self) -> Floats:
         """(classes, local, local), given the classes and the weights. In theta it is the average
         of the observed and the expected information, with the curvature of squared roots.
@@ -107,7 +113,8 @@ class Derivatives:
                     block[j, j] += adjoint[j] / factor.theta[j] if factor.theta[j] else 1.0
         information[:, theta, theta] /= 2
         if likelihood.panel.distribution.size:
-            information[:, theta.stop, theta.stop] = -(self._mass * self._shapes[1]).sum(axis=1)
+            in_shape = self._mass * self._shape_curvatures[0]
+            information[:, theta.stop, theta.stop] = -in_shape.sum(axis=1)
         return information
 
     def _assemble(self, local: Floats) -> Floats:
@@ -140,7 +147,7 @@ class Derivatives:
         for g, rows in enumerate(() if likelihood.shared_covariance else self._by_person):
             scores[g, parts[1]] = self._in_theta(g, rows).T / -2
         if panel.distribution.size:
-            scores[:, parts[2].start] = self._shapes[0]
+            scores[:, parts[2].start] = self._in_shape
         scores[:, parts[3]] = panel.covariates.T
         return scores
 
@@ -154,7 +161,7 @@ class Derivatives:
             bent = sums.transpose(0, 2, 1) @ (sums * (self._mass * bend)[:, :, None])
             local[:, :width, :width] -= bent * (4 * halves[:, None] * halves)
         if panel.distribution.size:
-            mixed = ((self._mass * self._shapes[2])[:, None] @ sums)[:, 0] * (2 * halves)
+            mixed = ((self._mass * self._shape_curvatures[1])[:, None] @ sums)[:, 0] * (2 * halves)
             local[:, width, :width] = local[:, :width, width] = mixed
         if likelihood.classes == 1:
             return self._assemble(local)

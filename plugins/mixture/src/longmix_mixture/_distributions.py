@@ -56,16 +56,16 @@ class StudentT(Gaussian):
         return self.fixed or 1 / (_LEAST + _SPAN * math.sin(shape[0]) ** 2)
 
     def coordinates(self, nu: float) -> Floats:
-        return np.arcsin(np.sqrt(np.clip([(1 / nu - _LEAST) / _SPAN] * self.size, 0, 1)))
+        share = min(max((1 / nu - _LEAST) / _SPAN, 0), 1)
+        return np.full(self.size, math.asin(share**0.5))
 
     def start(self) -> Floats:
         return self.coordinates(10.0)
 
     def radial(self, distances: Floats, shape: Floats) -> Floats:
         nu, n = self.nu(shape), self._distinct
-        constant = (
-            special.gammaln((nu + n) / 2) - math.lgamma(nu / 2) - n * math.log(nu * math.pi) / 2
-        )
+        constant = special.gammaln((nu + n) / 2) - math.lgamma(nu / 2)
+        constant -= n * (math.log(nu * math.pi) / 2)
         return constant[self._which] - (nu + self.n) / 2 * np.log1p(distances / nu)
 
     def weights(self, distances: Floats, shape: Floats) -> Floats:
@@ -75,19 +75,27 @@ class StudentT(Gaussian):
     def bend(self, distances: Floats, weights: Floats, shape: Floats) -> Floats:
         return weights * weights / (2 * (self.nu(shape) + self.n))
 
-    def derivatives(
+    def _in_nu(self, distances: Floats, weights: Floats, nu: float) -> Floats:
+        digamma = special.digamma((nu + self._distinct) / 2) - special.digamma(nu / 2)
+        return ((digamma + 1)[self._which] - np.log1p(distances / nu) - weights) / 2
+
+    def slope(self, distances: Floats, weights: Floats, shape: Floats) -> Floats:
+        """The derivative of `radial` in the shape."""
+        nu = self.nu(shape)
+        return self._in_nu(distances, weights, nu) * (-nu * nu * _SPAN * math.sin(2 * shape[0]))
+
+    def curvatures(
         self, distances: Floats, weights: Floats, shape: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """Of `radial`: the first and the second in the shape, and the mixed one with d."""
-        nu, half = self.nu(shape), (self.nu(shape) + self._distinct) / 2
-        digamma = (special.digamma(half) - special.digamma(nu / 2))[self._which]
-        trigamma = (special.zeta(2, half) - special.zeta(2, nu / 2))[self._which]
+    ) -> tuple[Floats, Floats]:
+        """Its second derivative in the shape, and the mixed one with d."""
+        nu = self.nu(shape)
+        trigamma = special.zeta(2, (nu + self._distinct) / 2) - special.zeta(2, nu / 2)
         weight_slope = (1 - weights) / (nu + distances)
-        first = (digamma + 1 - np.log1p(distances / nu) - weights) / 2
-        second = (trigamma / 2 + distances / (nu * (nu + distances)) - weight_slope) / 2
+        second = trigamma[self._which] / 2 + distances / (nu * (nu + distances)) - weight_slope
         slope = -nu * nu * _SPAN * math.sin(2 * shape[0])
         curve = 2 * slope * slope / nu - 2 * nu * nu * _SPAN * math.cos(2 * shape[0])
-        return first * slope, second * slope**2 + first * curve, weight_slope * (-slope / 2)
+        in_shape = second * (slope**2 / 2) + self._in_nu(distances, weights, nu) * curve
+        return in_shape, weight_slope * (-slope / 2)
 
     def draw_distances(self, rng: np.random.Generator, shape: Floats) -> Floats:
         return self.n * rng.f(self.n, self.nu(shape))

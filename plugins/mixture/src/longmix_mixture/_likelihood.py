@@ -101,8 +101,8 @@ class Likelihood:
         return other
 
     def unpack(self, x: Floats) -> Parameters:
-        local = np.append(x, 0.0)[self.index]
-        return Parameters(*(local[:, part] for part in self.parts))
+        local = np.concatenate([x, [0.0]])[self.index]
+        return Parameters(*[local[:, part] for part in self.parts])
 
     def pack(self, parameters: Parameters) -> Floats:
         """Fields may lack the classes' axis. Logits may be against any class."""
@@ -140,8 +140,10 @@ class Likelihood:
     def log_priors(self, logits: Floats) -> Floats:
         """(classes, persons), or a single column if no covariate predicts class."""
         covariates = self.panel.covariates
-        scores = logits @ covariates.T if covariates.shape[1] > 1 else logits
-        scores = scores - scores.max(axis=0)
+        if covariates.shape[1] == 1:
+            return logits - np.logaddexp.reduce(logits)
+        scores = logits @ covariates.T
+        scores -= scores.max(axis=0)
         return scores - np.log(np.exp(scores).sum(axis=0))
 
     def proportions(self, x: Floats) -> Floats:
@@ -164,10 +166,14 @@ class Likelihood:
 
     def collapsed(self, x: Floats) -> list[int]:
         """The classes whose residual variance runs to zero, where the likelihood has no bound."""
-        sd = np.array([self.panel.variances.residual_sd(t) for t in self.unpack(x).theta])
-        return np.flatnonzero(
-            ((sd < COLLAPSED) | (sd < OUTLYING * sd.max(axis=0))).any(axis=1)
-        ).tolist()
+        panel, thetas = self.panel, self.unpack(x).theta
+        sd = np.array([panel.variances.residual_sd(theta) for theta in thetas])
+        if not panel.variances.independent and "residual" in panel.options.varying:
+            # As a serial correlation runs to its limit, only the innovations' SD falls.
+            logdets = np.array([panel.solver.factor(theta).logdet for theta in thetas])
+            sd = np.column_stack([sd, np.exp(logdets / (2 * len(self.y)))])
+        gone = (sd < COLLAPSED) | (sd < OUTLYING * sd.max(axis=0))
+        return np.flatnonzero(gone.any(axis=1)).tolist()
 
     def simulate(self, x: Floats, rng: np.random.Generator) -> Floats:
         """A standardized response on the observed visits."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from longmix.parameters import Floats
 from longmix.solver import Component, Covariance
@@ -60,9 +61,9 @@ class Variances:
         for block, span in zip(self.effects.blocks, self.effects.spans, strict=True):
             if block.term.diagonal:
                 lower[span, span] = np.diag(np.linalg.norm(standard[span], axis=1))
-            else:
-                lower[span, span] = np.transpose(np.linalg.qr(standard[span].T, "r"))
-        return (lower * np.where(lower.diagonal() < 0, -1, 1))[self.entries]
+            else:  # R' of a QR factorization. What stands above the diagonal is not read
+                lower[span, span] = lapack.dgeqrf(standard[span].T)[0][: span.stop - span.start].T
+        return np.where(lower.diagonal() < 0, -lower, lower)[self.entries]
 
     def canonical(self, theta: Floats) -> Floats:
         """The same covariance with no negative root of a variance."""
