@@ -3,6 +3,7 @@
 
 #include "lane.h"
 #include "longmix.h"
+#include "parallel.h"
 #include "rem/rem.h"
 
 #define LOPSIDED 16 /* from this ratio of two lists' lengths, bisect the longer one */
@@ -219,7 +220,7 @@ INLINE double value_of(const items *found, int variant, double now) {
 }
 
 static int record_before(lmx_rem_history *h, const lmx_rem_dyads *events, double now, int64_t *at) {
-    for (; *at < events->size && events->time[*at] < now; ++*at) {
+    for (; *at < events->size && events->time[*at] < now && !lmx_stopped(); ++*at) {
         int32_t s = events->sender[*at], r = events->receiver[*at];
         double time = events->time[*at];
         if (record(h, s, r, time) || (!h->directed && s != r && record(h, r, s, time)))
@@ -229,7 +230,7 @@ static int record_before(lmx_rem_history *h, const lmx_rem_dyads *events, double
 }
 
 int lmx_rem_replay(lmx_rem_history *h, const lmx_rem_dyads *events, const lmx_rem_dyads *queries,
-                   int64_t statistics, const int32_t *statistic, int64_t spacing, double *out) {
+                   int64_t statistics, const int32_t *statistic, double *out) {
     /* Statistics of one family and suffix share their items. */
     struct {
         int64_t query;
@@ -240,7 +241,7 @@ int lmx_rem_replay(lmx_rem_history *h, const lmx_rem_dyads *events, const lmx_re
         if (code[1] > shared[code[0]][code[2]].variant) shared[code[0]][code[2]].variant = code[1];
 
     int64_t recorded = 0;
-    for (int64_t i = 0; i < queries->size; i++) {
+    for (int64_t i = 0; i < queries->size && !lmx_stopped(); i++) {
         double now = queries->time[i];
         if (record_before(h, events, now, &recorded)) return LMX_NO_MEMORY;
         for (int64_t j = 0; j < statistics; j++) {
@@ -250,7 +251,7 @@ int lmx_rem_replay(lmx_rem_history *h, const lmx_rem_dyads *events, const lmx_re
                 *found = items_of(h, family, suffix, shared[family][suffix].variant,
                                   queries->sender[i], queries->receiver[i], now);
             shared[family][suffix].query = i + 1;
-            out[j * spacing + i] = value_of(found, statistic[3 * j + 1], now);
+            out[j * queries->size + i] = value_of(found, statistic[3 * j + 1], now);
         }
     }
     return record_before(h, events, INFINITY, &recorded);

@@ -147,7 +147,8 @@ WIDE static int several_events(stratum s, int64_t panels, int64_t events, lane *
         }
     for (int reverse = 0; reverse < 2 && panels; reverse++) {
         if (reverse) choice_table(s.n, d, w, 1, q, work);
-        for (int64_t c = 0; c < panels; c++) sweep(s, panels, c, d, reverse, q, work, sum);
+        for (int64_t c = 0; c < panels && !lmx_stopped(); c++)
+            sweep(s, panels, c, d, reverse, q, work, sum);
     }
     for (int64_t c = 0; c < panels; c++) gradient[c] = lane_add(gradient[c], score[c]);
     for (int64_t i = 0; flip && i < s.n; i++) s.p[i] = 1 - s.p[i];
@@ -157,7 +158,7 @@ WIDE static int several_events(stratum s, int64_t panels, int64_t events, lane *
 
 /* The panels of X'WX on and below the diagonal. Row j of the total is at j * panels. */
 INLINE void add_information(int64_t n, int64_t panels, const lane *x, const lane *wx, lane *total) {
-    for (int64_t a = 0; a < panels; a++)
+    for (int64_t a = 0; a < panels && (n <= TILE || !lmx_stopped()); a++)
         for (int64_t b = 0; b <= a; b++) {
             lane sum[LANES];
             for (int e = 0; e < LANES; e++) sum[e] = total[(a * LANES + e) * panels + b];
@@ -210,7 +211,7 @@ INLINE int add_strata(const likelihood_job *job, int64_t panels, int64_t first, 
     for (int64_t j = 0; j < width; j++) ((double *)coef)[j] = job->coef[j];
 
     int status = LMX_OK;
-    while (first < last && !status) {
+    while (first < last && !status && !lmx_stopped()) {
         int64_t from = first * step, to = from + 1, row = start[from];
         while (step == 1 && to < last && start[to + 1] - row <= TILE) to++;
         int64_t n = start[to] - row;

@@ -24,6 +24,21 @@ int lmx_rem_likelihood(
     double *sums,           /* (1 + width + width^2) */
     int threads);
 
+/* For indicator columns Z, adds Z'(y - p) to gradient and Z'WX to across. Adds Z'WZ to among for
+ * the strata that have one event.
+ */
+int lmx_rem_levels(
+    int64_t strata, const int64_t *start, const int32_t *event,
+    int64_t terms,
+    const int64_t *level,       /* (rows, terms) the columns in which each row of Z is 1 */
+    int64_t levels,
+    const double *probability,  /* (rows) p */
+    int64_t width,
+    const double *curved,       /* (rows, width) WX */
+    double *gradient,           /* (levels) */
+    double *across,             /* (levels, width) */
+    double *among);             /* (levels, levels) */
+
 /* ---- Statistics of a log ------------------------------------------------------------------- */
 
 typedef struct {
@@ -55,8 +70,7 @@ int lmx_rem_replay(
     lmx_rem_history *history, const lmx_rem_dyads *events, const lmx_rem_dyads *queries,
     int64_t statistics,
     const int32_t *statistic,  /* (statistics, 3) family, variant, sum of suffixes */
-    int64_t spacing,
-    double *out);              /* statistic j of query i at j * spacing + i */
+    double *out);              /* (statistics, queries) */
 
 /* ---- Non-events ---------------------------------------------------------------------------- */
 
@@ -93,24 +107,38 @@ int lmx_rem_sample(
 
 /* ---- Hyperevents --------------------------------------------------------------------------- */
 
-/* Sets of nodes: those below `senders` are actors as senders, the others as receivers.
+/* Set i holds the nodes [start[i], start[i + 1]). */
+typedef struct {
+    int64_t size;
+    const int64_t *start;
+    const int32_t *node;
+} lmx_rem_sets;
+
+/* Nodes below `senders` are actors as senders, and come first in a set; the others are receivers.
  * For a query (I, J) and an order (a, b), out = the sum over its earlier events (I', J') of
  *
  *     choose(|I & I'|, a) choose(|J & J'|, b) / (choose(|I|, a) choose(|J|, b)),
  *
  * or 0 if a set is smaller than its order. An order of -1 stands for the whole set.
+ * A query costs as much as its nodes have earlier events.
  */
 int lmx_rem_subsets(
     int64_t events, int64_t senders,
-    const int64_t *node_start,   /* (nodes + 1) */
-    const int32_t *node_event,   /* each node's events, ascending */
-    int64_t queries,
-    const int64_t *query_start,  /* (queries + 1) */
-    const int32_t *query_node,
-    const int64_t *earlier,      /* (queries) how many events precede each */
+    const lmx_rem_sets *by_node,  /* each node's events, ascending */
+    const lmx_rem_sets *queries,
+    const int64_t *earlier,       /* (queries) how many events precede each */
     int64_t orders,
-    const int32_t *order,        /* (orders, 2), never (0, 0) */
-    double *out,                 /* (queries, orders) */
+    const int32_t *order,         /* (orders, 2), never (0, 0) */
+    double *out,                  /* (queries, orders) */
     int threads);
+
+/* The same for one order without a -1. A query or an event costs as much as it has subsets. */
+int lmx_rem_listed_subsets(
+    int64_t senders, const lmx_rem_sets *events,
+    int64_t subsets,              /* at least as many as the events have distinct ones */
+    const lmx_rem_sets *queries,
+    const int64_t *earlier,       /* (queries) ascending */
+    const int32_t *order,         /* (2) */
+    double *out);                 /* (queries) */
 
 #endif

@@ -1,11 +1,10 @@
 /* Uniform controls without replacement: by rejection, or by listing a risk set that is small. */
 #include <math.h>
 
-#include "lane.h"
 #include "longmix.h"
+#include "parallel.h"
+#include "rem/keys.h"
 #include "rem/rem.h"
-
-#define GOLDEN 0x9E3779B97F4A7C15u
 
 /* The actors now in a role, in any order, and where each one stands among them. */
 typedef struct {
@@ -20,24 +19,23 @@ typedef struct {
     double lag; /* its dyad's shift */
     int64_t wanted, found;
     int32_t *sender, *receiver;
+    tally *drawn; /* the dyads found for this event */
 } draw;
 
-/* The output function of SplitMix64 (Steele, Lea and Flood), as a number in [0, 1). */
-INLINE double scramble(uint64_t z) {
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9u;
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EBu;
-    return (double)((z ^ (z >> 31)) >> 11) * 0x1p-53;
+INLINE double uniform(uint64_t z) { return (double)(scramble(z) >> 11) * 0x1p-53; }
+
+INLINE uint64_t number_of(const draw *d, int32_t s, int32_t r) {
+    return (uint64_t)s * (uint64_t)d->risk->actors + (uint64_t)r;
 }
 
 INLINE int64_t below(draw *d, int64_t n) {
-    return min64(n - 1, (int64_t)(scramble(d->state += GOLDEN) * (double)n));
+    return min64(n - 1, (int64_t)(uniform(d->state += GOLDEN) * (double)n));
 }
 
 /* A function of the dyad, so that no table of all dyads is needed. */
 INLINE double shift_of(const draw *d, int32_t s, int32_t r) {
     if (!(d->risk->shift > 0)) return 0;
-    uint64_t key = (uint64_t)s * (uint64_t)d->risk->actors + (uint64_t)r;
-    return -d->risk->shift * log1p(-scramble(d->seed - key * GOLDEN));
+    return -d->risk->shift * log1p(-uniform(d->seed - number_of(d, s, r) * GOLDEN));
 }
 
 INLINE double time_of(const draw *d, int32_t s, int32_t r) {
@@ -80,12 +78,14 @@ static int at_risk(const draw *d, int32_t s, int32_t r) {
 /* Gives up after as many tries as listing the risk set would take. */
 static void by_rejection(draw *d, const pool *senders, const pool *receivers) {
     int64_t tries = senders->size * receivers->size;
-    for (tries *= tries > 2 * d->wanted; tries-- && d->found < d->wanted;) {
+    if (tries <= 2 * d->wanted) return;
+    size_t entries = entries_for(d->wanted);
+    memset(d->drawn, 0, entries * sizeof *d->drawn);
+    while (tries-- && d->found < d->wanted && (tries % 1024 || !lmx_stopped())) {
         int32_t s = senders->member[below(d, senders->size)];
         int32_t r = receivers->member[below(d, receivers->size)];
-        int drawn = 0;
-        for (int64_t j = 0; j < d->found; j++) drawn |= (d->sender[j] == s) & (d->receiver[j] == r);
-        if (drawn || !at_risk(d, s, r)) continue;
+        if (!at_risk(d, s, r)) continue;
+        if (entry_of(d->drawn, entries, scramble(number_of(d, s, r)))->count++) continue;
         d->sender[d->found] = s, d->receiver[d->found++] = r;
     }
 }
@@ -93,7 +93,7 @@ static void by_rejection(draw *d, const pool *senders, const pool *receivers) {
 /* A reservoir, kept in random order so that its first control is a uniform one too. */
 static void by_listing(draw *d, const pool *senders, const pool *receivers) {
     int64_t seen = 0;
-    for (int64_t a = 0; a < senders->size; a++)
+    for (int64_t a = 0; a < senders->size && !lmx_stopped(); a++)
         for (int64_t b = 0; b < receivers->size; b++) {
             int32_t s = senders->member[a], r = receivers->member[b];
             if (!at_risk(d, s, r)) continue;
@@ -111,11 +111,12 @@ int lmx_rem_sample(const lmx_rem_risk *risk, const lmx_rem_dyads *events, const 
                    double *time) {
     int64_t n = risk->actors;
     int32_t *work = malloc((size_t)(4 * n + 1) * sizeof *work);
-    if (!work) return LMX_NO_MEMORY;
+    tally *drawn = malloc(entries_for(spacing) * sizeof *drawn);
+    if (!work || !drawn) return free(work), free(drawn), LMX_NO_MEMORY;
     pool senders = {work, work + n, 0, 0, 0}, receivers = {work + 2 * n, work + 3 * n, 0, 0, 0};
-    draw d = {.risk = risk, .seed = seed, .state = seed};
+    draw d = {.risk = risk, .seed = seed, .state = seed, .drawn = drawn};
 
-    for (int64_t i = 0; i < events->size; i++) {
+    for (int64_t i = 0; i < events->size && !lmx_stopped(); i++) {
         int32_t s = events->sender[i];
         d.now = events->time[i], d.lag = shift_of(&d, s, events->receiver[i]);
         d.wanted = wanted[i], d.found = 0;
@@ -130,6 +131,6 @@ int lmx_rem_sample(const lmx_rem_risk *risk, const lmx_rem_dyads *events, const 
         for (int64_t j = 0; time && j < d.found; j++)
             time[i * spacing + j] = time_of(&d, d.sender[j], d.receiver[j]);
     }
-    free(work);
+    free(work), free(drawn);
     return LMX_OK;
 }

@@ -29,7 +29,7 @@ static int subsets_task(const void *argument, int64_t first, int64_t last, doubl
     double *sending = malloc((size_t)(largest + 2) * sizeof *sending);
     int status = overlap && sending ? LMX_OK : LMX_NO_MEMORY;
 
-    for (int64_t i = first; i < last && !status; i++) {
+    for (int64_t i = first; i < last && !status && !lmx_stopped(); i++) {
         int32_t *touched = overlap + 2 * job->events;
         int64_t size[2] = {0, 0}, count = 0;
         for (int64_t m = job->query_start[i]; m < job->query_start[i + 1]; m++) {
@@ -62,16 +62,15 @@ static int subsets_task(const void *argument, int64_t first, int64_t last, doubl
     return status;
 }
 
-int lmx_rem_subsets(int64_t events, int64_t senders, const int64_t *node_start,
-                    const int32_t *node_event, int64_t queries, const int64_t *query_start,
-                    const int32_t *query_node, const int64_t *earlier, int64_t orders,
+int lmx_rem_subsets(int64_t events, int64_t senders, const lmx_rem_sets *by_node,
+                    const lmx_rem_sets *queries, const int64_t *earlier, int64_t orders,
                     const int32_t *order, double *out, int threads) {
-    subsets_job job = {events,  senders,    orders,     node_start, query_start,
-                       earlier, node_event, query_node, order,      out};
-    double per_node = 10 + (double)node_start[senders] / (double)max64(senders, 1);
-    lmx_plan plan = {.units = queries,
-                     .start = query_start,
-                     .work = per_node * (double)query_start[queries],
+    subsets_job job = {events,  senders,       orders,        by_node->start, queries->start,
+                       earlier, by_node->node, queries->node, order,          out};
+    double per_node = 10 + (double)by_node->start[senders] / (double)max64(senders, 1);
+    lmx_plan plan = {.units = queries->size,
+                     .start = queries->start,
+                     .work = per_node * (double)queries->start[queries->size],
                      .threads = threads};
     return lmx_parallel(plan, subsets_task, &job, NULL);
 }

@@ -70,8 +70,7 @@ def triples(frame):
 
 
 @pytest.mark.parametrize(("seed", "directed"), [(0, True), (1, True), (2, False)])
-def test_every_statistic_equals_a_brute_force_count(seed, directed, monkeypatch):
-    monkeypatch.setattr("longmix_rem._statistics.QUERIES", 17)
+def test_every_statistic_equals_a_brute_force_count(seed, directed):
     log = random_log(70, 6, seed, ticks=30)
     log.loc[::9, "receiver"] = log["sender"]
     if seed == 1:  # a hub, whose long lists are bisected

@@ -64,7 +64,7 @@ def climb_penalized(likelihood: Likelihood, x: Floats, iterations: int, penalty:
             if len(rows):
                 x -= np.linalg.lstsq(rows, rows @ x, rcond=1e-10)[0]
             relief = penalty.value(at.x) - penalty.value(x)
-            hoped = derivatives.gradient @ step + relief
+            hoped = float(derivatives.gradient @ step) + relief
             trial = likelihood.at(x)
             gain = -np.inf if trial is None else trial.loglik - at.loglik + relief
             if trial is not None and abs(hoped) < (EMPTY**2 if fading else TOLERANCE):

@@ -11,14 +11,14 @@ import attrs
 import numpy as np
 
 from longmix import CovarianceStructure, LongmixError, LongmixWarning, registry
-from longmix.errors import suggestion
+from longmix.errors import check_count, suggestion
 from longmix.solver import single_threaded_blas
 from longmix_mixture._comparison import Comparison, compare_classes
 from longmix_mixture._engine import ENGINE_KIND, Engine, Task, run
 from longmix_mixture._lasso import PENALTY_KIND, Lasso, select
 from longmix_mixture._likelihood import Likelihood
 from longmix_mixture._mixture import Mixture
-from longmix_mixture._options import Options, require_count
+from longmix_mixture._options import Options
 from longmix_mixture._panel import Panel
 from longmix_mixture._sample import Sample
 from longmix_resampling import Seed, generator, is_count
@@ -86,12 +86,12 @@ def growth_mixture(
         )
     several = isinstance(classes, Iterable) and not isinstance(classes, str)
     given: Any = classes if several else [classes]
-    numbers = sorted({require_count("classes", n, 1, MAX_CLASSES) for n in given})
+    numbers = sorted({check_count("classes", n, 1, MAX_CLASSES) for n in given})
     if not numbers:
         raise LongmixError("classes= is empty. Give a number, or several such as range(1, 6).")
     if n_jobs is not None and not (is_count(n_jobs) and n_jobs):
         raise LongmixError(f"n_jobs={n_jobs!r} is not valid. Give a count, or -1 for all cores.")
-    starts = require_count("starts", starts, 1, MAX_STARTS)
+    starts = check_count("starts", starts, 1, MAX_STARTS)
     seed = int(generator(seed).integers(2**63))
     name, chosen = registry.resolve(ENGINE_KIND, engine, Engine)
     lasso = None if penalty is None else registry.resolve(PENALTY_KIND, penalty, Lasso)[1]

@@ -10,14 +10,13 @@ import pandas as pd
 from scipy import special
 
 from longmix import LongmixError
-from longmix.errors import counted, listing
+from longmix.errors import check_count, check_share, counted, listing
 from longmix.parameters import Floats
 from longmix.results import Section, Summary, number, wald
 from longmix.tables import read_table
-from longmix_mixture._engine import Task, run, workers
-from longmix_mixture._options import require_count
+from longmix_mixture._engine import MAX_REFITS, Task, run, workers
 from longmix_mixture._sample import by_person
-from longmix_mixture._tables import class_index, require_level
+from longmix_mixture._tables import class_index
 from longmix_resampling import Seed, one_of, seeded_map
 
 if TYPE_CHECKING:
@@ -55,7 +54,7 @@ class BCH:
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """estimate, se, lower and upper for each mean."""
-        require_level(level)
+        check_share("level", level)
         table = wald(
             self.means.to_numpy(), self.se.to_numpy(), np.full(len(self.se), np.inf), level
         )
@@ -198,7 +197,7 @@ def bch(
         np.diff(np.eye(classes), axis=0), np.eye(means.shape[1])[levels is not None :]
     )
     if errors == "bootstrap":
-        resamples = require_count("resamples", resamples, least=len(contrasts) + 2)
+        resamples = check_count("resamples", resamples, len(contrasts) + 2, MAX_REFITS)
         vcov = _bootstrap(mixture, every, resamples, seed, n_jobs)
     else:
         influence = (weights / weights.sum(axis=0))[:, :, None] * (values[:, None] - means)

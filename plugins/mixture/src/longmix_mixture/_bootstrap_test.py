@@ -9,10 +9,10 @@ import attrs
 import numpy as np
 
 from longmix import LongmixError
+from longmix.errors import check_count
 from longmix.parameters import Floats
 from longmix.solver import single_threaded_blas
-from longmix_mixture._engine import Task, run, workers
-from longmix_mixture._options import require_count
+from longmix_mixture._engine import MAX_REFITS, Task, run, workers
 from longmix_resampling import Seed, generator, seeded_map
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def bootstrap_test(mixture: Mixture, samples: int, seed: Seed, n_jobs: int | Non
     """Wherever that could decide a sample, the larger model is searched as hard as in the data: a
     weaker search would miss chance optima, and make the test liberal.
     """
-    samples, rng = require_count("samples", samples), generator(seed)
+    samples, rng = check_count("samples", samples, 1, MAX_REFITS), generator(seed)
     if mixture.classes == 1 or mixture.selection:
         raise LongmixError(
             "The bootstrap test compares an unpenalized mixture of two or more classes with one "

@@ -50,7 +50,7 @@ class StudentT(Gaussian):
 
     def __init__(self, sizes: NDArray[np.int64], nu: float | None) -> None:
         super().__init__(sizes)
-        self.fixed, self.size = nu, int(nu is None)
+        self.fixed, self.size = nu and float(nu), int(nu is None)
 
     def nu(self, shape: Floats) -> float:
         return self.fixed or 1 / (_LEAST + _SPAN * math.sin(shape[0]) ** 2)

@@ -24,6 +24,7 @@ from longmix_mixture._likelihood import Likelihood
 
 ENGINE_KIND = "mixture_engine"
 SAME_OPTIMUM = 1e-3  # log-likelihoods this close count as one
+MAX_REFITS = 1_000_000
 WORTH_WORKERS = 4.0  # seconds of work, beside the one that processes take to start
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,10 +13,10 @@ import pandas as pd
 from scipy import special
 
 from longmix import LongmixError
+from longmix.errors import check_count
 from longmix.parameters import Floats
 from longmix_mixture._engine import Engine, Estimate, Shrinkage, Task, run, workers
 from longmix_mixture._likelihood import Likelihood
-from longmix_mixture._options import require_count
 from longmix_resampling import criteria, generator, one_of, seeded_map
 
 PENALTY_KIND = "mixture_penalty"
@@ -23,7 +24,7 @@ REMOVED = 1e-9  # a standardized coefficient or difference this small is zero
 
 
 def _require_threshold(argument: str, value: Any) -> None:
-    if not (isinstance(value, int | float | np.integer) and 0 <= value <= 1e4):
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1e4):
         raise LongmixError(f"{argument}={value!r} is not a z value from 0 to 10,000")
 
 
@@ -67,7 +68,7 @@ class Lasso:
     folds: int = 5
 
     def __attrs_post_init__(self) -> None:
-        require_count("folds", self.folds, least=2)
+        check_count("folds", self.folds, least=2)
         for name in ("growth", "differences", "z")[: 2 + (self.z is not None)]:
             _require_threshold(name, getattr(self, name))
         for z in self.grid or [self.grid]:
@@ -125,10 +126,8 @@ class Lasso:
         estimate = run(engine, Task(likelihood, start=x, penalty=penalty))
         removed = rows[(penalty.norms(penalty.matrix @ estimate.x) < REMOVED)[group]]
         if self.relax:
-            task = Task(
-                likelihood, start=estimate.x, constraints=constraints_of(likelihood, removed)
-            )
-            relaxed = run(engine, task)
+            constraints = constraints_of(likelihood, removed)
+            relaxed = run(engine, Task(likelihood, start=estimate.x, constraints=constraints))
             estimate = attrs.evolve(relaxed, converged=relaxed.converged and estimate.converged)
         return Shrunk(estimate, penalty, removed)
 
@@ -180,7 +179,7 @@ class Selection:
 def _held_out(lasso: Lasso, engine: Engine, task: Task, x: Floats) -> Floats:
     """For each z, the log-likelihood of every person under the fit that left their fold out."""
     likelihood = task.likelihood
-    require_count("folds", lasso.folds, 2, likelihood.panel.persons)
+    check_count("folds", lasso.folds, 2, likelihood.panel.persons)
     dealt = generator(task.seed).permutation(likelihood.panel.persons) % lasso.folds
     fold_of = dealt[likelihood.panel.order]
 
@@ -204,10 +203,8 @@ def select(lasso: Lasso, engine: Engine, task: Task, x: Floats) -> tuple[Shrunk,
     fits = [lasso.shrink(engine, likelihood, x, z) for z in lasso.grid]
     persons, rows = likelihood.panel.persons, []
     for z, fit in zip(lasso.grid, fits, strict=True):
-        loglik, size = (
-            likelihood.evaluate(fit.estimate.x).loglik,
-            likelihood.size - rank_of(fit.removed),
-        )
+        loglik = likelihood.evaluate(fit.estimate.x).loglik
+        size = likelihood.size - rank_of(fit.removed)
         bic = criteria(loglik, size, persons)["bic"]
         rows.append((z * z / persons, loglik, size, bic, fit.estimate.converged))
     columns = ["lambda", "loglik", "parameters", "bic", "converged"]

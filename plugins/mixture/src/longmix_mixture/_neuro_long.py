@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError
-from longmix_mixture._options import require_count
-from longmix_resampling import Seed, generator
+from longmix.errors import check_count
+from longmix_resampling import Seed, generator, is_number
 
 TESTS = ("Memory", "Executive", "Speed")
 CLASSES = ("Stable", "Slow", "Fast")
@@ -38,14 +38,13 @@ def simulate_neuro_long(
         A row for each visit: ID, Year, Memory, Executive, Speed, and each person's Age, Biomarker,
         true Class and Corrupted, the name of the test with the gross error or "none".
     """
-    persons, rng = require_count("persons", persons, most=10_000_000), generator(seed)
-    if not (isinstance(corrupted, int | float) and 0 <= corrupted <= 1):
+    persons, rng = check_count("persons", persons, most=10_000_000), generator(seed)
+    if not (is_number(corrupted) and 0 <= corrupted <= 1):
         raise LongmixError(f"corrupted={corrupted!r} is not valid. Give a share from 0 to 1.")
     member, effects = rng.choice(3, persons, p=SHARES), _effects(rng, persons)
     years = np.arange(VISITS)[:, None]
-    scores = (LEVELS[member] + effects[:, :3])[:, None] + years * (SLOPES[member] + effects[:, 3:])[
-        :, None
-    ]
+    levels, slopes = LEVELS[member] + effects[:, :3], SLOPES[member] + effects[:, 3:]
+    scores = levels[:, None] + years * slopes[:, None]
     scores += rng.normal(0, 2.5, scores.shape)
     person, year = np.nonzero(rng.random((persons, VISITS)) < 0.05)
     scores[person, year, rng.integers(3, size=len(person))] = np.nan

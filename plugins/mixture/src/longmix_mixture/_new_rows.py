@@ -13,7 +13,6 @@ from longmix_mixture import _portable
 from longmix_mixture._likelihood import Likelihood
 from longmix_mixture._panel import Panel
 from longmix_mixture._posterior import Persons
-from longmix_mixture._sample import positions
 from longmix_mixture._stack import Stack
 from longmix_mixture._tables import class_index
 from longmix_resampling import Seed, generator
@@ -46,10 +45,9 @@ def class_means(mixture: Mixture, data: Any) -> pd.DataFrame:
     coefficients = np.nan_to_num(mixture.coef.to_numpy()).reshape(len(names), -1, mixture.classes)
     offset = sum(matrix.array() for matrix in matrices[1:])
     means = np.full((len(used.index), len(names) * mixture.classes), np.nan)
-    means[positions(used)] = matrices[0].array() @ np.hstack(list(coefficients)) + offset
-    means[positions(used)] += _inestimable(mixture, matrices[0].array()).repeat(
-        mixture.classes, axis=1
-    )
+    fixed = matrices[0].array()
+    marks = _inestimable(mixture, fixed).repeat(mixture.classes, axis=1)
+    means[used.positions] = fixed @ np.hstack(list(coefficients)) + offset + marks
     columns = pd.MultiIndex.from_product(
         [names, class_index(mixture.classes)], names=["outcome", "class"]
     )
@@ -73,4 +71,7 @@ def simulate(mixture: Mixture, seed: Seed) -> pd.DataFrame:
     values = sample.outcomes.copy()
     values[sample.observed] += y - Stack([sample]).values  # which keeps any offset
     columns = dict(zip(sample.outcome_names, sample.design.align(values).T, strict=True))
-    return sample.table.to_pandas().assign(**columns)
+    # The y behind an outcome np.log(y) has no new values, and its old ones must not pass for them.
+    sources = {name for own in sample.transforms.values() for name in own.terms.variables}
+    stale = sorted(sources - set(sample.parsed.model.columns))
+    return sample.table.to_pandas().drop(columns=stale).assign(**columns)

@@ -6,25 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import attrs
-import numpy as np
 
 from longmix import CovarianceStructure, LongmixError
 from longmix.errors import quoted
 from longmix.formula import Terms, split, tidy
 from longmix.spec import Model, Spec
-from longmix_resampling import is_count, one_of
+from longmix_resampling import is_number, one_of
 
 OBSERVED = "(any outcome)"  # the column that stands for all outcomes while the design is learned
 NU_RANGE = (1.0, 200.0)
-
-
-def require_count(argument: str, value: Any, least: int = 1, most: int = 1_000_000) -> int:
-    """A whole number within limits."""
-    if not is_count(value):
-        raise LongmixError(f"{argument}={value!r} is not valid. Give a whole number.")
-    if not least <= int(value) <= most:
-        raise LongmixError(f"{argument}={value} is out of range. Give {least:,} to {most:,}.")
-    return int(value)
 
 
 def _distribution(given: Any) -> str:
@@ -62,9 +52,7 @@ class Options:
             )
         if self.nu is not None and self.distribution != "t":
             raise LongmixError("nu= is the t distribution's. Remove it, or use distribution='t'.")
-        if self.nu is not None and not (
-            isinstance(self.nu, int | float | np.integer) and 0 < self.nu <= 1e6
-        ):
+        if self.nu is not None and not (is_number(self.nu) and 0 < self.nu <= 1e6):
             raise LongmixError(f"nu={self.nu!r} is not valid. Give a number above 0, up to 1e6.")
 
 

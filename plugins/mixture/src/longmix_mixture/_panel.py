@@ -67,9 +67,8 @@ class Panel:
         self.outcome = solver.arrange(stack.outcome)
         self.order = stack.persons.codes[solver.order[self.start[:-1]]]
         """Each person's position among the sample's ids."""
-        self.y = (solver.arrange(stack.values) - self.means[self.outcome]) / self.scales[
-            self.outcome
-        ]
+        self.y = solver.arrange(stack.values) - self.means[self.outcome]
+        self.y /= self.scales[self.outcome]
         self.log_scale = np.add.reduceat(np.log(self.scales)[self.outcome], self.start[:-1])
         """What standardizing adds to each person's log density."""
         self.distribution = distribution_of(self.options, self.sizes)
@@ -93,10 +92,8 @@ class Panel:
                     f"The outcome '{name}' does not vary in its {counted(len(own), 'usable row')}. "
                     "Remove it from the formula, or check the column."
                 )
-            self.means[k], self.scales[k] = (
-                own.mean() * ("Intercept" in self.terms),
-                own.std(ddof=1),
-            )
+            self.means[k] = own.mean() if "Intercept" in self.terms else 0
+            self.scales[k] = own.std(ddof=1)
 
     def _fixed(self, stack: Stack, common: NDArray[np.bool_], own: slice) -> None:
         matrix, count = stack.rows(lambda design: design.fixed.array()), len(self.names)

@@ -10,8 +10,7 @@ import pandas as pd
 
 from longmix import LongmixError
 from longmix.design import value_per_level
-from longmix.errors import quoted, suggestion
-from longmix_mixture._options import require_count
+from longmix.errors import check_count, quoted, suggestion
 
 if TYPE_CHECKING:
     from longmix_mixture._mixture import Mixture
@@ -89,7 +88,7 @@ def trajectories(
     across = np.linspace(places[0], places[-1], GRID) if smooth else places
     curves = _curves(mixture, rows, time, pd.Series(across if smooth else levels))
 
-    persons = require_count("persons", persons, 0)
+    persons = check_count("persons", persons, 0)
     shown = np.random.default_rng(0).permutation(mixture.n_persons)[:persons]
     at = np.flatnonzero(np.isin(sample.persons.codes, shown))
     at = at[np.lexsort([codes[at], sample.persons.codes[at]])]
@@ -99,9 +98,8 @@ def trajectories(
         k = names.index(name)
         seen = at[sample.observed[at, k]]
         who, first = np.unique(sample.persons.codes[seen], return_index=True)
-        paths = np.split(np.column_stack([places[codes[seen]], sample.outcomes[seen, k]]), first)[
-            1:
-        ]
+        points = np.column_stack([places[codes[seen]], sample.outcomes[seen, k]])
+        paths = np.split(points, first)[1:]
         colours = [COLOURS[g % len(COLOURS)] for g in assigned[who]]
         axis.add_collection(LineCollection(paths, colors=colours, linewidths=0.6, alpha=0.2))
         for g, share in enumerate(mixture.proportions):
@@ -129,10 +127,13 @@ def trajectories(
 def chains(mixture: Mixture, parameters: str | Sequence[str] | None, ax: Any) -> Any:
     draws, labels = mixture.draws, mixture.report.labels
     if parameters is None:
-        first = next(
-            (x for x in labels if x.term != "Intercept" and x.kind == "coefficient"), labels[0]
-        )
-        parameters = [x.name for x in labels if x[3:] == first[3:] or x.kind == "nu"]
+        slopes = [own for own in labels if own.kind == "coefficient" and own.term != "Intercept"]
+        first = (slopes or labels)[0]
+        parameters = [
+            own.name
+            for own in labels
+            if (own.owner, own.term) == (first.owner, first.term) or own.kind == "nu"
+        ]
     names = _chosen(parameters, list(draws), "parameter")
     axes = _axes(ax, len(names), 2, (4.8, 2.2))
     for axis, name in zip(axes, names, strict=True):

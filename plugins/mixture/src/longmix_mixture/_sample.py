@@ -19,11 +19,6 @@ from longmix.tables import Column, Table, read_table
 from longmix_mixture._options import OBSERVED, Options, Parsed, factors_of, parse
 
 
-def positions(table: Table) -> NDArray[np.int64]:
-    """Of the rows that a table holds, among the caller's."""
-    return np.arange(len(table)) if table.rows is None else table.rows
-
-
 def by_person(table: Table, name: str, person: tuple[str, ...]) -> tuple[Grouping, Column]:
     """The persons who have a value in a column, and that value. Blank rows do not count."""
     known = table.without(table.incomplete([name, *person]))
@@ -48,7 +43,7 @@ def _carried(table: Table, names: Iterable[str], person: tuple[str, ...]) -> Tab
         persons, column = by_person(table, name, person)
         codes, values = persons.replay(placed).codes, table[name].values.copy()
         known = codes < persons.size
-        values[positions(placed)[known]] = column.values[codes[known]]
+        values[placed.positions[known]] = column.values[codes[known]]
         columns[name] = attrs.evolve(column, values=values)
     return Table(columns, table.index)
 
@@ -61,7 +56,7 @@ def _outcome_values(
     for column, (name, terms) in zip(values.T, parsed.outcomes.items(), strict=True):
         complete = table.without(table.incomplete(terms.variables))
         if len(complete):
-            column[positions(complete)] = (
+            column[complete.positions] = (
                 (transforms[name].replay(complete) if new else transforms[name]).columns[0]
                 if name in transforms
                 else complete.numbers(terms.variables[0], "An outcome")
@@ -125,14 +120,14 @@ class Sample:
         transforms = _transforms(parsed, table)
         values = _outcome_values(parsed, table, transforms, new=False)
         design = build(parsed.model, _prepared(parsed, table, values))
-        return cls(options, parsed, table, design, values[positions(design.used)], transforms)
+        return cls(options, parsed, table, design, values[design.used.positions], transforms)
 
     def replay(self, data: Any) -> Sample:
         """Other persons, with the transforms and levels of these."""
         table = _read(self.parsed, data)
         values = _outcome_values(self.parsed, table, self.transforms, new=True)
         design = self.design.replay(_prepared(self.parsed, table, values))
-        values = values[positions(design.used)]
+        values = values[design.used.positions]
         return attrs.evolve(self, table=table, design=design, outcomes=values)
 
     @property

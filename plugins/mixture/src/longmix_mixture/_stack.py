@@ -15,7 +15,7 @@ from longmix.formula import parse_terms
 from longmix.interfaces import Response
 from longmix.parameters import Floats
 from longmix.tables import Column, Table
-from longmix_mixture._sample import Sample, positions
+from longmix_mixture._sample import Sample
 
 
 def _grouping(columns: tuple[str, ...], codes: NDArray[Any], labels: pd.Index) -> Grouping:
@@ -104,7 +104,7 @@ class Stack:
             predictors["dispersion"] = Matrix(parse_terms("1"), tuple(self.names), columns, size)
 
         # Refusals name rows by the caller's labels.
-        labels = [s.design.used.index[positions(s.design.used)] for s in self._samples]
+        labels = [s.design.used.index[s.design.used.positions] for s in self._samples]
         labels = [own[visit] for own, (visit, _) in zip(labels, self._places, strict=True)]
         times = {block.term.time: Column("number", block.times.given) for block in serial}
         used = Table(times, labels[0].append(labels[1:]) if labels[1:] else labels[0])

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from longmix.errors import counted, listing
-from longmix.results import Section, Summary, number
+from longmix.results import Section, Summary, number, p_text
 
 if TYPE_CHECKING:
     from longmix_mixture._lasso import Selection
@@ -18,15 +18,17 @@ if TYPE_CHECKING:
 
 _DISTRIBUTIONS = {"t": "t", "gaussian": "Gaussian", "huber": "Huber"}
 _HEADERS = {"statistic": "z", "p_value": "p", "r_hat": "R-hat", "ess_bulk": "ESS"}
-_DECIMALS = {"statistic": 2, "p_value": 4, "r_hat": 3, "ess_bulk": 0}
+_DECIMALS = {"statistic": 2, "r_hat": 3, "ess_bulk": 0}
 
 
 def _cell(column: str, value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
+    if column == "p_value":
+        return p_text(value)
     if column not in _DECIMALS or math.isnan(value):
         return number(value)
-    return "<0.0001" if column == "p_value" and value < 1e-4 else f"{value:.{_DECIMALS[column]}f}"
+    return f"{value:.{_DECIMALS[column]}f}"
 
 
 def _section(title: str, table: pd.DataFrame, labels: int) -> Section:

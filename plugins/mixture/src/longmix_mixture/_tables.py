@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError
+from longmix.errors import check_share
 from longmix.parameters import Floats
 from longmix.results import wald
 from longmix_mixture._posterior import chain_diagnostics
@@ -20,11 +21,6 @@ def class_index(classes: int) -> pd.Index:
     return pd.RangeIndex(1, classes + 1, name="class")
 
 
-def require_level(level: Any) -> None:
-    if not (isinstance(level, float) and 0 < level < 1):
-        raise LongmixError(f"level={level!r} is not valid. Give a share such as 0.95.")
-
-
 def _quantiles(values: Floats, level: float) -> dict[str, Floats]:
     lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
     return {"lower": lower, "upper": upper}
@@ -34,9 +30,8 @@ def parameters(mixture: Mixture) -> pd.DataFrame:
     values, draws = mixture.values, mixture.estimate.draws
     columns = {"estimate": values.mean(axis=0), "se": np.sqrt(np.diag(mixture.vcov))}
     if draws is not None:
-        columns |= _quantiles(values, 0.95) | chain_diagnostics(
-            values.reshape(*draws.shape[:2], -1)
-        )
+        columns |= _quantiles(values, 0.95)
+        columns |= chain_diagnostics(values.reshape(*draws.shape[:2], -1))
     return pd.DataFrame(columns, mixture.vcov.index)
 
 
@@ -45,16 +40,15 @@ def by_class(mixture: Mixture, values: Floats) -> pd.DataFrame:
     panel = mixture.likelihood.panel
     table = np.full((len(panel.names), len(panel.terms), mixture.classes), np.nan)
     for (g, j), value in zip(mixture.report.cells, values, strict=False):
-        table[panel.outcome_of[j], panel.term_of[j], g if j < panel.specific else slice(None)] = (
-            value
-        )
+        classes = g if j < panel.specific else slice(None)
+        table[panel.outcome_of[j], panel.term_of[j], classes] = value
     index = pd.MultiIndex.from_product([panel.names, panel.terms], names=["outcome", "term"])
     index = index if len(panel.names) > 1 else index.droplevel("outcome")
     return pd.DataFrame(table.reshape(-1, mixture.classes), index, class_index(mixture.classes))
 
 
 def tidy(mixture: Mixture, kind: str, level: float) -> pd.DataFrame:
-    require_level(level)
+    check_share("level", level)
     own = np.array([label.kind == kind for label in mixture.report.labels])
     labels = [(x.cls, x.owner, x.term) for x in mixture.report.labels if x.kind == kind]
     table = mixture.parameters[own]

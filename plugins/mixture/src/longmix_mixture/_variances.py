@@ -121,9 +121,8 @@ class Variances:
         unit = {}
         for name in self.effects.names if self.effects else ():
             owners = [k for k, y in enumerate(self._outcomes) if name.startswith(f"{y}:")]
-            unit[f"sd({name})"] = scales[
-                max(owners, key=lambda k: len(self._outcomes[k]), default=0)
-            ]
+            owner = max(owners, key=lambda k: len(self._outcomes[k]), default=0)
+            unit[f"sd({name})"] = scales[owner]
         by_group = {
             (process.label, process.group_name(level)): scales[level * count // process.strata]
             for process in covariance.processes

@@ -38,10 +38,8 @@ class LinearFit:
         """From the kept columns to the first `size` of all, with NaN where there is no value."""
         kept = [j for j in self.kept if j < size]
         every, vcov = np.full(size, np.nan), np.full((size, size), np.nan)
-        every[kept], vcov[np.ix_(kept, kept)] = (
-            coef[: len(kept)],
-            covariance[: len(kept), : len(kept)],
-        )
+        every[kept] = coef[: len(kept)]
+        vcov[np.ix_(kept, kept)] = covariance[: len(kept), : len(kept)]
         open_ended = [j for j in self.undetermined if j < size]
         vcov[open_ended], vcov[:, open_ended] = np.nan, np.nan
         return every, vcov
@@ -84,9 +82,8 @@ def fit_linear(strata: Strata, columns: Sequence[Floats], names: Sequence[str]) 
     rounding = len(strata) * (ROUNDING * sizes) ** 2
     if step > 1:  # columns that are independent in a sample are so in all strata
         null = Likelihood(step * null.value, step * null.gradient, step * null.information)
-        if len(_independent(null.information, null.information.diagonal() > rounding)) < len(
-            origin
-        ):
+        sampled = _independent(null.information, null.information.diagonal() > rounding)
+        if len(sampled) < len(origin):
             null = plain.likelihood(columns, origin)
     if not (finite := np.isfinite(null.information.diagonal())).all():
         raise LongmixError(

@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 
 from longmix import LongmixError
 from longmix.parameters import Floats
+from longmix.solver import factor_in_place, invert_in_place
 from longmix_rem import Likelihood
 
 TOLERANCE = 1e-10  # of the squared distance to the maximum, in standard errors
@@ -30,7 +31,8 @@ class Maximum:
     def covariance(self) -> Floats:
         if not len(self.coef):
             return self.root
-        upper = lapack.dpotri(self.root)[0]
+        upper = self.root.copy()
+        invert_in_place(upper.T)
         upper += np.triu(upper, 1).T
         return upper
 
@@ -39,11 +41,10 @@ def _factor(information: Floats, penalty: Floats | float) -> Floats:
     """Where rounding has left no curvature, the least ridge that gives some is added."""
     diagonal = information.diagonal() + penalty
     for ridge in (0, *10.0 ** np.arange(-14, 4, 2)):
-        matrix = information.copy().T
+        matrix = information.copy()
         np.fill_diagonal(matrix, diagonal + ridge * np.maximum(diagonal, 1e-30))
-        root, failed = lapack.dpotrf(matrix, overwrite_a=True)
-        if not failed:
-            return root
+        if not factor_in_place(matrix.T):
+            return np.triu(matrix)
     raise np.linalg.LinAlgError("the information is not finite")
 
 
@@ -65,7 +66,7 @@ def maximize(
     for iteration in range(iterations + 1):
         root = _factor(current.information, penalty)
         gradient = current.gradient - penalty * coef
-        step = lapack.dpotrs(root, gradient)[0]
+        step = lapack.dpotrs(root.T, gradient, lower=True)[0]
         decrement = float(gradient @ step)
         if decrement < tolerance or iteration == iterations:
             break

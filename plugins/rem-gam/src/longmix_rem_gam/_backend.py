@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 from longmix import LongmixError
 from longmix.errors import quoted
 from longmix.parameters import Floats
-from longmix.results import Section, number
+from longmix.results import Section, number, p_text
 from longmix_rem import Backend, Effect, Estimate, EventDesign
 from longmix_rem_clogit import ConditionalLogit, LinearEstimate, LinearFit, Maximum, fit_linear
 from longmix_rem_gam._likelihood import MixedLikelihood
 from longmix_rem_gam._smoothness import choose_smoothness
-from longmix_rem_gam._terms import Smooth, level_codes, require_variation
+from longmix_rem_gam._terms import Smooth, require_variation
 from longmix_smooths import SplineBasis, curve_test, shrunken_test
 
 MAX_COEFFICIENTS = 10_000
+WIDEST = 5.0  # an SD of log rates
 METHODS = {"gcv": "GCV", "gcv.cp": "GCV", "reml": "REML"}
 
 
@@ -37,7 +38,7 @@ class Part:
     def scores(self, effect: Effect) -> Floats:
         if self.smooth:
             return self.coef @ self.smooth.columns(effect)
-        return np.append(self.coef, 0)[level_codes(self.levels, effect)]
+        return np.append(self.coef, 0)[effect.places(self.levels)]
 
     def curve(self, effect: Effect, at: Mapping[str, Any]) -> pd.DataFrame:
         if self.smooth:
@@ -86,7 +87,7 @@ class AdditiveEstimate(LinearEstimate):
                 str(row.Index),
                 f"{row.edf:.2f}",
                 number(row.statistic),
-                "<0.0001" if row.p_value < 1e-4 else number(row.p_value, 2),
+                p_text(row.p_value),
                 number(row.sd),
             ]
             for row in table.itertuples()
@@ -201,7 +202,7 @@ class _Model:
                 columns += list(splines[label][self.smooths[label].free :])
             else:
                 diagonals = np.ones((1, len(self.levels[label])))
-                codes.append(level_codes(self.levels[label], effects[label]) + size - len(columns))
+                codes.append(effects[label].places(self.levels[label]) + size - len(columns))
             own = size + np.arange(diagonals.shape[1])
             self.places[label] = np.append(place[np.array(self.names, object) == label], own)
             blocks += [(own, diagonal) for diagonal in diagonals]
@@ -220,7 +221,7 @@ class _Model:
         for effect in self.design.effects:
             label = effect.term.label
             places, present = self.places[label], self.places[label] >= 0
-            coef, edf = found.coef[places] * present, freedom[places] @ present
+            coef, edf = found.coef[places] * present, max(freedom[places] @ present, 0.0)
             block = covariance[np.ix_(places, places)] * np.outer(present, present)
             own = places[present]
             statistic, p_value = _test(found, covariance, strength, own)
@@ -233,6 +234,12 @@ class _Model:
         index = pd.Index(self.design.names)
         coef, vcov = self.free.spread(found.coef, covariance, len(index))
         messages = self.free.warnings(self.names, len(index))
+        wide = [label for label, (*_, sd) in rows.items() if sd > WIDEST]
+        if wide and method == "GCV":
+            messages.append(
+                f"GCV has hardly penalized {quoted(wide)}, as where some levels are never an "
+                "event, so its SD and those levels' values mean little. Use gam_method='REML'."
+            )
         if not converged:
             messages.append(f"{method} did not converge. Try a smaller k, or the other gam_method.")
         return AdditiveEstimate(

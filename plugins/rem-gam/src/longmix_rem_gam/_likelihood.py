@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from longmix.native import interruptible, lib, pointer
 from longmix.parameters import Floats
 from longmix_rem import Likelihood, Strata
 
@@ -24,52 +26,48 @@ class MixedLikelihood:
     ) -> None:
         """`codes` holds, for each random term, every row's column of Z."""
         self.strata, self.columns, self.levels = strata, columns, levels
-        if not codes:
-            return
-        flat = np.column_stack(codes).ravel()
-        offsets = np.arange(strata.rows + 1) * len(codes)
-        self.z = sparse.csr_array((np.ones(len(flat)), flat, offsets), (strata.rows, levels))
-        self.transposed = self.z.T.tocsr()
-        several = strata.sums(strata.event) > 1
-        self.alone = np.repeat(~several, strata.sizes)
-        self.several = _Several(strata, np.flatnonzero(several), self.z) if several.any() else None
+        if codes:
+            self.codes = np.column_stack(codes)
+            several = np.flatnonzero(strata.sums(strata.event) > 1)
+            self.several = _Several(strata, several, self.codes, levels) if len(several) else None
+            present = np.minimum(strata.sizes * len(codes), levels)
+            self.work = strata.rows * len(codes) * (len(columns) + 20) + 5 * int(present @ present)
 
     def __call__(self, coef: Floats) -> Likelihood:
-        strata, dense = self.strata, len(self.columns)
-        if not self.levels:
+        strata, dense, levels = self.strata, len(self.columns), self.levels
+        if not levels:
             return strata.likelihood(self.columns, coef)
-        z, random = self.z, self.z @ coef[dense:]
+        random = functools.reduce(np.add, (coef[dense:].take(own) for own in self.codes.T))
         own, probability, curved = strata.moments(self.columns, coef[:dense], random)
-
-        # With one event, W = diag(p) - pp', and so Z'WZ = Z' diag(p) Z - M'M for M = p'Z.
-        weights = np.repeat(probability * self.alone, z.indptr[1])
-        weighted = sparse.csr_array((weights, z.indices, z.indptr), z.shape)
-        shape = (len(strata), self.levels)
-        means = sparse.csr_array((weights, z.indices, z.indptr[strata.start]), shape, copy=True)
-        if strata.rows > 20 * len(strata):
-            means.sum_duplicates()
-        among = self.transposed @ weighted - means.T @ means
+        gradient, across = np.zeros(levels), np.zeros((levels, dense))
+        among = np.zeros((levels, levels))
+        interruptible(
+            self.work,
+            lib.lmx_rem_levels,
+            *(len(strata), pointer(strata.start), pointer(strata.event)),
+            *(self.codes.shape[1], pointer(self.codes), levels, pointer(probability), dense),
+            *map(pointer, (curved, gradient, across, among)),
+        )
         if self.several:
             rows = self.several.rows
             fixed = sum(size * own[rows] for size, own in zip(coef, self.columns, strict=False))
-            among += self.several.information(random[rows] + fixed)
-        across = self.transposed @ curved
-        return Likelihood(
-            own.value,
-            np.append(own.gradient, self.transposed @ (strata.event - probability)),
-            np.block([[own.information, across.T], [across, among.toarray()]]),
-        )
+            among += self.several.information(random[rows] + fixed).toarray()
+        information = np.block([[own.information, across.T], [across, among]])
+        return Likelihood(own.value, np.append(own.gradient, gradient), information)
 
 
 class _Several:
     """Z'WZ of the strata with several events, each using dense columns for its own levels."""
 
-    def __init__(self, strata: Strata, chosen: NDArray[np.int64], z: sparse.csr_array) -> None:
+    def __init__(
+        self, strata: Strata, chosen: NDArray[np.int64], codes: NDArray[np.int64], size: int
+    ) -> None:
         self.strata, self.rows = strata.take(chosen)
-        self.z = z[self.rows]
+        flat, offsets = codes[self.rows].ravel(), np.arange(len(self.rows) + 1) * codes.shape[1]
+        self.z = sparse.csr_array((np.ones(len(flat)), flat, offsets), (len(self.rows), size))
         entries, owner = self.z.tocoo(), np.repeat(np.arange(len(chosen)), self.strata.sizes)
-        pairs, which = np.unique(owner[entries.row] * z.shape[1] + entries.col, return_inverse=True)
-        stratum, level = np.divmod(pairs, z.shape[1])
+        pairs, which = np.unique(owner[entries.row] * size + entries.col, return_inverse=True)
+        stratum, level = np.divmod(pairs, size)
         local = np.arange(len(pairs)) - np.searchsorted(stratum, stratum)
         self.columns = np.zeros((local.max() + 1, len(self.rows)))
         self.columns[local[which], entries.row] = 1

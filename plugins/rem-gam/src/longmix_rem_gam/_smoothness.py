@@ -18,6 +18,7 @@ from longmix_rem_clogit import Maximum, maximize
 
 LEAST, MOST = -12.0, 25.0  # of rho, where 0 penalizes about as strongly as the data inform
 ROUNDS = 4
+BLOCK_WORK = 5e9  # multiplications in one matrix product
 NUDGE = 1e-4  # of rho, for the change of H
 
 
@@ -65,8 +66,7 @@ class Smoothness(Objective):
             hessian = 2 * pulls @ moves.T - squares + shares @ shares.T
             in_information = inverse
         else:
-            half = inverse * np.sqrt(total)
-            outer = half @ half.T  # A S A
+            outer = _square(inverse * np.sqrt(total))  # A S A
             value = 2 * (len(coef) - spread.sum())
             gradient = 2 * (parts @ outer.diagonal() - spread - moves @ (total * coef))
             cross = (parts * moves.sum(axis=0)) @ moves.T
@@ -86,6 +86,17 @@ class Smoothness(Objective):
         return Point(x, float(value), gradient, lambda: hessian, np.full(len(x), 2.0), found)
 
 
+def _square(half: Floats) -> Floats:
+    """half half', by blocks of rows, so that Ctrl-C is heard between them."""
+    size = len(half)
+    square, rows = np.empty((size, size)), max(int(BLOCK_WORK / size**2), 64)
+    for first in range(0, size, rows):
+        own, upto = slice(first, first + rows), slice(first + rows)
+        square[own, upto] = half[own] @ half[upto].T
+        square[:first, own] = square[own, :first].T
+    return square
+
+
 def _quadratic(around: Maximum) -> Callable[[Floats], Likelihood]:
     value, gradient, information = around.likelihood
 
@@ -95,6 +106,28 @@ def _quadratic(around: Maximum) -> Callable[[Floats], Likelihood]:
         return Likelihood(value + float(step @ (gradient - bend / 2)), gradient - bend, information)
 
     return likelihood
+
+
+def _rehearsed(
+    likelihood: Callable[[Floats], Likelihood], penalties: Floats, reml: bool, found: Maximum
+) -> tuple[Floats, Maximum]:
+    """From rho = 0 by rounds of descent on a quadratic model, which is exact where it is made.
+
+    A round that misleads, as one can where a curve has few events, is undone.
+    """
+    model = Smoothness(_quadratic(found), penalties, reml, found, quadratic=True)
+    point = model.evaluate(np.zeros(len(penalties)))
+    for _ in range(ROUNDS):
+        rho, known = descend(model, point, 50).point.x, found.likelihood
+        strength = np.exp(rho) @ penalties
+        moved = maximize(likelihood, found.coef, strength, at_start=known, tolerance=0.1)
+        if np.abs(rho - point.x).max() < 0.2:
+            return rho, moved
+        model = Smoothness(_quadratic(moved), penalties, reml, moved, quadratic=True)
+        if (reached := model.evaluate(rho)).value > point.value:
+            break
+        point, found = reached, moved
+    return point.x, found
 
 
 def choose_smoothness(
@@ -114,23 +147,9 @@ def choose_smoothness(
     units = [np.median(informed[own] / s[own]) for s, own in zip(penalties, usable, strict=True)]
     penalties, rho = penalties * np.array(units)[:, None], np.zeros(len(penalties))
     found = maximize(likelihood, coef, penalties.sum(axis=0), at_start=first, tolerance=1.0)
-    for _ in range(ROUNDS * rehearse):
-        model = Smoothness(_quadratic(found), penalties, reml, found, quadratic=True)
-        before, rho = rho, descend(model, model.evaluate(rho), 50).point.x
-        found = maximize(
-            likelihood,
-            found.coef,
-            np.exp(rho) @ penalties,
-            at_start=found.likelihood,
-            tolerance=0.1,
-        )
-        if np.abs(rho - before).max() < 0.2:
-            break
+    if rehearse:
+        rho, found = _rehearsed(likelihood, penalties, reml, found)
     exact = Smoothness(likelihood, penalties, reml, found)
     optimum = descend(exact, exact.evaluate(rho), 100)
-    found = optimum.point.state
-    return (
-        found,
-        np.exp(optimum.point.x)[:, None] * penalties,
-        optimum.converged and found.converged,
-    )
+    found, strengths = optimum.point.state, np.exp(optimum.point.x)[:, None]
+    return found, strengths * penalties, optimum.converged and found.converged

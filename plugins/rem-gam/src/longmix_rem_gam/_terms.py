@@ -1,4 +1,4 @@
-"""tv, nl and tvnl as P-spline columns, and re as levels."""
+"""tv, nl and tvnl as P-spline columns."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from longmix import LongmixError
 from longmix.errors import quoted, suggestion
@@ -105,11 +104,3 @@ class Smooth:
         if dated:
             points["time"] = pd.to_datetime(points["time"], unit="D").dt.round("ms")
         return points, columns
-
-
-def level_codes(levels: pd.Index, effect: Effect) -> NDArray[np.int64]:
-    """Each row's place among the levels of a random effect; -1 for a new one."""
-    codes, found = effect.values.labelled()
-    if (levels.dtype.kind in "iuf") != (found.dtype.kind in "iuf"):
-        levels, found = levels.astype(str), found.astype(str)
-    return levels.get_indexer(found)[codes]

@@ -17,7 +17,7 @@ from longmix_rem import Backend, Estimate, EventDesign, Strata
 from longmix_rem_nn._inputs import Inputs
 from longmix_rem_nn._layers import Layers
 from longmix_rem_nn._training import CHUNK, Sample, train
-from longmix_resampling import generator, is_count
+from longmix_resampling import generator, is_count, is_number
 
 LEAST_TO_SPLIT = 10  # strata
 BACKGROUND = 400  # rows over which partial dependence averages
@@ -41,7 +41,7 @@ def _count(default: int | None, least: int, most: int = 10**9, optional: bool = 
 
 
 def _number(default: float, requirement: str, holds: Callable[[float], bool]) -> Any:
-    validator = _requires(requirement, lambda x: isinstance(x, int | float) and holds(x))
+    validator = _requires(requirement, lambda x: is_number(x) and holds(x))
     return attrs.field(default=default, validator=validator)
 
 
@@ -180,11 +180,11 @@ class Network(Backend):
     )
     activation: str = _choice("relu", "tanh")
     spline_df: int = _count(8, 4, 200)
-    roughness: float = _number(1.0, "a number from 0", lambda x: 0 <= x < np.inf)
+    roughness: float = _number(1.0, "a number from 0", lambda x: x >= 0)
     batch_strata: int | None = _count(None, 1, optional=True)
     epochs: int = _count(300, 1)
-    lr: float = _number(0.01, "a positive number", lambda x: 0 < x < np.inf)
-    l2: float = _number(1e-4, "a number from 0", lambda x: 0 <= x < np.inf)
+    lr: float = _number(0.01, "a positive number", lambda x: x > 0)
+    l2: float = _number(1e-4, "a number from 0", lambda x: x >= 0)
     validation: float = _number(0.2, "a share from 0 to under 1", lambda x: 0 <= x < 1)
     patience: int = _count(25, 1)
     standardize: bool = _choice(True, False)

@@ -44,7 +44,7 @@ class Layers:
             if self.tanh:
                 np.tanh(out[:-1], out=out[:-1])
             else:
-                np.maximum(out, 0, out=out)
+                np.maximum(out, np.zeros_like(x[0]), out=out)  # a scalar 0 is 4 times slower
             values.append(out)
         return [*values, layers[-1][0] @ values[-1]]
 
@@ -54,7 +54,7 @@ class Layers:
         """Add to `totals` the gradient of a loss whose derivatives in the scores are `slope`."""
         delta = slope[None]
         for at in reversed(range(len(layers))):
-            totals[at] += delta @ values[at].T
+            totals[at] += (values[at] @ delta.T).T
             if at:
                 back, hidden = layers[at][:, :-1].T, values[at][:-1]
                 delta = back * delta if len(delta) == 1 else back @ delta

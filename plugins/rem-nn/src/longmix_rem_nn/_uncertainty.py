@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError
-from longmix.errors import quoted
+from longmix.errors import check_count, check_share, quoted
 from longmix.parameters import Floats
-from longmix_rem import EventFit, check_level, plot_effects
+from longmix_rem import EventFit, plot_effects
 from longmix_rem_nn._backend import Dependence, Network
-from longmix_resampling import Seed, is_count, seeded_map
+from longmix_resampling import Seed, seeded_map
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -50,9 +50,8 @@ def nn_uncertainty(
     backend = getattr(fit, "backend", None)
     if not isinstance(backend, Network):
         raise LongmixError("nn_uncertainty takes a fit by backend='nn'. Others have fit.effect().")
-    if not is_count(n_boot) or n_boot < 2:
-        raise LongmixError(f"n_boot={n_boot!r} is not valid. Give a whole number from 2.")
-    check_level(level)
+    check_count("n_boot", n_boot, 2, 1_000_000)
+    check_share("level", level)
     strata, columns = fit.design.strata, fit.design.columns
     grids = {name: Dependence(fit.design, name, {}) for name in fit.curves}
 
@@ -66,5 +65,6 @@ def nn_uncertainty(
     curves = {}
     for name, draws in zip(grids, zip(*outcomes.successes, strict=True), strict=True):
         lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        curves[name] = fit.effect(name).assign(se=np.std(draws, axis=0), lower=lower, upper=upper)
+        se = np.std(draws, axis=0, ddof=1)
+        curves[name] = fit.effect(name).assign(se=se, lower=lower, upper=upper)
     return Bands(curves, len(outcomes.successes), level)

@@ -33,7 +33,7 @@ from longmix_rem._hyperedges import (
 )
 from longmix_rem._log import standardize_event_log, time_numbers
 from longmix_rem._plots import plot_effects
-from longmix_rem._result import EventFit, check_level
+from longmix_rem._result import EventFit
 from longmix_rem._simulate import simulate_relational_events
 from longmix_rem._simulate_sets import simulate_hyperevents
 from longmix_rem._statistics import endogenous_features, supported_statistics
@@ -55,7 +55,6 @@ __all__ = [
     "as_hyperedge_log",
     "attach_static_covariates",
     "case_control",
-    "check_level",
     "compare_models",
     "endogenous_features",
     "gof_auxiliary",

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError, LongmixWarning
-from longmix.errors import counted, quoted
+from longmix.errors import check_count, counted, quoted
 from longmix.tables import Table, column_names, read_table
 from longmix_rem._covariates import GlobalCovariates
 from longmix_rem._layout import find_indicator
@@ -22,7 +22,6 @@ from longmix_rem._log import (
     as_frame,
     code_actors,
     logger,
-    require_count,
     require_positive,
     stamps,
 )
@@ -96,10 +95,15 @@ def case_control(
     once = one_of("risk", risk, ("standard", "remove")) == "remove"
     mode = mode and one_of("mode", mode, ("one", "two"))
     wanted = MAX_ROWS if n_controls == "all" else n_controls
-    require_count("n_controls", wanted, 1)
+    check_count("n_controls", wanted, 1)
     shift = 1.0 if shift is None and global_covariates is not None else shift
     if shift is not None:
         require_positive("shift", shift)
+        if scope == "citation":
+            raise LongmixError(
+                "Under scope='citation' a sender is active at one instant, which no shifted "
+                "control can meet. Leave out shift= and global_covariates=, or use scope='seen'."
+            )
     roles = senders is not None or receivers is not None
     if not directed and (among == "sender" or scope == "citation" or mode == "two" or roles):
         raise LongmixError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError
-from longmix.errors import quoted
+from longmix.errors import check_count, quoted
 from longmix.parameters import Floats
 from longmix.tables import Column, read_table
 from longmix_rem._log import (
@@ -20,13 +20,12 @@ from longmix_rem._log import (
     as_names,
     code_actors,
     require_columns,
-    require_count,
     require_positive,
     with_columns,
 )
 from longmix_rem._sets import flatten
 from longmix_rem._strata import Positions
-from longmix_resampling import Seed, generator, is_count
+from longmix_resampling import Seed, generator, is_count, is_number
 
 
 @attrs.frozen(eq=False)
@@ -56,7 +55,7 @@ class GlobalCovariates:
 def actor_list(argument: str, given: int | Iterable[Any]) -> list[Any]:
     """A count stands for the ids 0, 1, ..."""
     if is_count(given):
-        require_count(argument, given, 1, 10_000_000)
+        check_count(argument, given, 1, 10_000_000)
     elif isinstance(given, str) or not isinstance(given, Iterable):
         raise LongmixError(f"{argument}={given!r} is not valid. List the actors, or count them.")
     actors = list(given) if isinstance(given, Iterable) else list(range(given))
@@ -89,11 +88,46 @@ def look_up(
     return frame.drop(columns=actor), row[wanted]
 
 
+def labelled_places(name: str, ids: Column, labels: pd.Index) -> Positions:
+    """Where each id stands among the labels on one side of a matrix; -1 where it does not."""
+    if labels.has_duplicates:
+        twice = labels[labels.duplicated()].unique()
+        raise LongmixError(f"The matrix {name} has {quoted(twice)} twice. Keep one of each.")
+    return look_up(ids, pd.DataFrame({"actor": labels}), name, missing=True)[1]
+
+
+def dyad_numbers(name: str, matrix: Any) -> Floats:
+    try:
+        return np.array(matrix, float)
+    except (TypeError, ValueError) as error:
+        raise LongmixError(f"The matrix {name} must hold numbers only: {error}.") from error
+
+
+def _of_dyads(frame: pd.DataFrame, name: str, matrix: Any, allow_missing: bool) -> Floats:
+    if not isinstance(matrix, pd.DataFrame):
+        raise LongmixError(
+            f"The matrix {name} must be a DataFrame, with senders as its index and receivers as "
+            "its columns. Use pandas.DataFrame(values, ids, ids)."
+        )
+    require_columns(frame, ["sender", "receiver"])
+    places = []
+    for role, labels in (("sender", matrix.index), ("receiver", matrix.columns)):
+        places.append(labelled_places(name, as_column(frame[role]), labels))
+        if not allow_missing and len(absent := frame[role][places[-1] < 0].dropna().unique()):
+            raise LongmixError(
+                f"The matrix {name} lacks the {role}s {quoted(absent)}. Add them, or pass "
+                "allow_missing=True."
+            )
+    values = np.pad(dyad_numbers(name, matrix), (0, 1), constant_values=np.nan)
+    return values[places[0], places[1]]
+
+
 def attach_static_covariates(
     rows: Any,
     sender_covariates: Any = None,
     receiver_covariates: Any = None,
     *,
+    dyad_covariates: Mapping[str, pd.DataFrame] | None = None,
     actor: str = "actor",
     allow_missing: bool = False,
 ) -> pd.DataFrame:
@@ -104,7 +138,8 @@ def attach_static_covariates(
     Args:
         rows: a log or long case-control data.
         sender_covariates: a table with a row for each actor; `receiver_covariates` alike.
-        actor: the column of ids in those tables.
+        dyad_covariates: matrices by name, labelled by sender down and by receiver across.
+        actor: the column of ids in the tables of actors.
         allow_missing: whether an actor that is not listed gets blanks instead of a refusal.
     """
     frame, columns = as_frame(rows), {}
@@ -123,8 +158,12 @@ def attach_static_covariates(
                 sums = np.bincount(owner, np.append(numbers, np.nan)[at], len(sizes))
                 own = sums / np.where(sizes, sizes, np.nan)
             columns[f"{role}_{name}"] = own
+    if not isinstance(dyad_covariates, Mapping | None):
+        raise LongmixError("dyad_covariates= must map names to matrices, as in {'distance': d}.")
+    for name, matrix in (dyad_covariates or {}).items():
+        columns[name] = _of_dyads(frame, name, matrix, allow_missing)
     if not columns:
-        raise LongmixError("Give sender_covariates or receiver_covariates, with some attribute.")
+        raise LongmixError("Give sender_covariates, receiver_covariates or dyad_covariates.")
     if taken := [name for name in columns if name in frame.columns]:
         raise LongmixError(f"The rows already have {quoted(taken)}. Rename or drop those columns.")
     return with_columns(frame, columns)
@@ -147,7 +186,7 @@ def simulate_actor_covariates(
     ids, names = pd.Index(actor_list("actors", actors)), as_names(names)
     require_positive("sd", sd)
     steps = 1 if time_points is None else len(time_points)
-    if not isinstance(rho, int | float) or not -1 < rho < 1 or (rho and time_points is None):
+    if not is_number(rho) or not -1 < rho < 1 or (rho and time_points is None):
         raise LongmixError(f"rho={rho!r} must lie between -1 and 1, and needs time_points=.")
     values = sd * generator(seed).standard_normal((len(names), len(ids), steps))
     for step in range(1, steps):

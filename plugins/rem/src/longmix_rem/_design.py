@@ -19,7 +19,7 @@ from longmix.parameters import Floats
 from longmix.tables import Column, Table, column_names, missing_column, read_table
 from longmix_rem._formula import EffectTerm, EventFormula, parse
 from longmix_rem._layout import find_indicator, group, read_indicator, stratum_keys
-from longmix_rem._log import read_times
+from longmix_rem._log import comparable, read_times
 from longmix_rem._sources import SURFACE_TIME, TIME, Need, Source, lengthen, needs_of, resolve
 from longmix_rem._strata import Positions, Strata
 
@@ -65,6 +65,12 @@ class Effect:
     time: Column | None
     """Numbers, or dates."""
 
+    def places(self, levels: pd.Index) -> Positions:
+        """Of each row's value among some levels; -1 for a new one."""
+        codes, found = self.values.labelled()
+        levels, found = comparable([levels, found])
+        return levels.get_indexer(found)[codes]
+
 
 @attrs.frozen(eq=False)
 class EventDesign:
@@ -108,7 +114,7 @@ class EventDesign:
     @property
     def positions(self) -> Positions:
         """Of each row in the caller's table."""
-        return np.arange(len(self.table)) if self.table.rows is None else self.table.rows
+        return self.table.positions
 
     def used(self) -> NDArray[np.bool_]:
         """Which of the caller's rows it holds."""
@@ -284,7 +290,7 @@ def _stratify(
         order = rows if order is None else order[rows]
     if order is not None:
         columns = {key: column.take(order) for key, column in table.columns.items()}
-        table = Table(columns, table.index, order if table.rows is None else table.rows[order])
+        table = Table(columns, table.index, table.positions[order])
     return table, strata, dropped
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError
-from longmix.errors import quoted, suggestion
+from longmix.errors import check_count, quoted, suggestion
 from longmix.parameters import Floats
 from longmix.solver import single_threaded_blas
 from longmix_rem import _plots
 from longmix_rem._design import STRATUM, build
-from longmix_rem._log import as_names, require_count
+from longmix_rem._log import as_names
 from longmix_rem._result import EventFit
 from longmix_rem._sources import TIME
 from longmix_rem._strata import Positions
@@ -194,7 +194,7 @@ class _Scores:
         Where information accrues evenly, G of fitted columns is a Brownian bridge. It rarely does
         for statistics that grow with the history, so G's Gaussian limit is simulated as it is.
         """
-        require_count("n_sim", n_sim, 19, 1_000_000)
+        check_count("n_sim", n_sim, 19, 1_000_000)
         with single_threaded_blas():
             own = self.x[tested] @ self.wx
             cross = own @ self.whiten

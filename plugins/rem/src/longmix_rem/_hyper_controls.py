@@ -10,11 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from longmix import LongmixError
+from longmix.errors import check_count
 from longmix.parameters import Floats
 from longmix_rem._case_control import report_lone_events, stratum_columns, with_log_columns
 from longmix_rem._hyperedges import read_hyperedges
 from longmix_rem._layout import find_indicator
-from longmix_rem._log import as_frame, require_count
+from longmix_rem._log import as_frame
 from longmix_rem._risk import MAX_ROWS, SCOPES, Roster, Windows, scoped
 from longmix_rem._sets import Hyperedges, Sets, set_statistics
 from longmix_rem._strata import Codes, Positions
@@ -43,7 +44,7 @@ def hyperedge_case_control(
     """
     same_sender = one_of("among", among, ("all", "sender")) == "sender"
     scope = one_of("scope", scope, SCOPES)
-    require_count("n_controls", n_controls, 1)
+    check_count("n_controls", n_controls, 1)
     frame = as_frame(log)
     if case := find_indicator(frame):
         raise LongmixError(f"The log already has controls, where '{case}' is 0. Pass its events.")

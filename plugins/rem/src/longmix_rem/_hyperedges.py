@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError
-from longmix.errors import listing
+from longmix.errors import check_count, listing
 from longmix.parameters import Floats
 from longmix.tables import Column, read_table
 from longmix_rem._layout import find_indicator, read_indicator
@@ -22,7 +22,6 @@ from longmix_rem._log import (
     read_times,
     renamed,
     require_columns,
-    require_count,
 )
 from longmix_rem._sets import Hyperedges, Sets, as_set, flatten, set_statistics
 from longmix_rem._strata import Codes
@@ -159,6 +158,6 @@ def hyperedge_subrep(
     if len(sizes) != 2:
         raise LongmixError(f"order={order!r} is not valid. Give 2, or (2, 1).")
     for size, members in zip(sizes, (senders, receivers), strict=True):
-        require_count("order", size, 0, len(as_set(members)))
+        check_count("order", size, 0, len(as_set(members)))
     name, query = f"subrep_{sizes[0]}_{sizes[1]}", hyperedge_log([senders], [receivers], [time])
     return float(hyperedge_features(query, name, log)[name].item())

@@ -13,9 +13,11 @@ from longmix.errors import counted
 from longmix.native import sort_rows
 from longmix.parameters import Floats
 from longmix.tables import Column, Table, column_names, read_table
+from longmix_rem._log import code_actors
 from longmix_rem._strata import Positions
 
 INDICATORS = ("event", "IS_OBSERVED", "case")
+EVENTNET_ROLES = {"sender": "SOURCE", "receiver": "TARGET"}
 _WORDS = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0}
 
 
@@ -111,5 +113,11 @@ def stacked(first: Column, second: Column) -> Column:
             return Column(kind, np.concatenate([first.values, second.values]))
     elif first.levels is not None and first.levels.equals(second.levels):
         return Column(first.kind, np.concatenate([first.values, second.values]), first.levels)
+    if (first.levels is None) != (second.levels is None) and "time" not in (
+        first.kind,
+        second.kind,
+    ):
+        codes, ids = code_actors([first, second])
+        return Column("text", np.concatenate(codes), ids)
     both = pd.concat([pd.Series(column.to_pandas()) for column in (first, second)])
     return read_table(pd.DataFrame({"both": both}), ["both"])["both"]

@@ -15,7 +15,7 @@ from longmix.errors import counted, quoted
 from longmix.parameters import Floats
 from longmix.tables import Column, column_names, missing_column, read_table
 from longmix_rem._strata import Codes
-from longmix_resampling import is_count
+from longmix_resampling import is_number
 
 logger = logging.getLogger("longmix.rem")
 
@@ -59,15 +59,8 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
             raise missing_column(name, column_names(frame))
 
 
-def require_count(name: str, value: Any, least: int, most: int = 2**31 - 1) -> None:
-    if not is_count(value) or not least <= value <= most:
-        raise LongmixError(
-            f"{name}={value!r} is not valid. Give a whole number from {least:,} to {most:,}."
-        )
-
-
 def require_positive(name: str, value: Any) -> None:
-    if not (is_count(value) or isinstance(value, float | np.floating)) or not 0 < value < np.inf:
+    if not (is_number(value) and value > 0):
         raise LongmixError(f"{name}={value!r} is not valid. Give a positive number.")
 
 
@@ -164,17 +157,22 @@ class Clock:
         return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
 
 
-def code_actors(columns: Sequence[Column]) -> tuple[list[Codes], pd.Index]:
-    """Codes into the sorted ids of several columns, with -1 for a blank. 7, 7.0 and "7" are one."""
-    found = [column.labelled() for column in columns]
+def comparable(labels: Sequence[pd.Index]) -> list[pd.Index]:
+    """Sets of ids in one form, in which 7, 7.0 and "7" are one."""
     ids = [
         own.astype(np.int64)
         if own.dtype.kind == "f" and (own % 1 == 0).all() and (abs(own) < 2**53).all()
         else own
-        for _, own in found
+        for own in labels
     ]
-    if any(own.dtype.kind not in "iuf" for own in ids if len(own)):
-        ids = [own.astype(str) for own in ids]
+    numeric = all(own.dtype.kind in "iuf" for own in ids if len(own))
+    return ids if numeric else [own.astype(str) for own in ids]
+
+
+def code_actors(columns: Sequence[Column]) -> tuple[list[Codes], pd.Index]:
+    """Codes into the sorted ids of several columns, with -1 for a blank."""
+    found = [column.labelled() for column in columns]
+    ids = comparable([own for _, own in found])
     filled = [own for own in ids if len(own)] or ids
     actors = filled[0].append(filled[1:]).unique().sort_values()
     codes = [

@@ -11,11 +11,11 @@ import attrs
 import numpy as np
 
 from longmix import LongmixError
-from longmix.errors import quoted, suggestion
+from longmix.errors import check_count, quoted, suggestion
 from longmix.parameters import Floats
 from longmix.tables import Column, read_table
 from longmix_rem._covariates import GlobalCovariates, look_up
-from longmix_rem._log import Clock, require_count, require_positive
+from longmix_rem._log import Clock, require_positive
 from longmix_rem._strata import Positions
 from longmix_resampling import one_of
 
@@ -168,7 +168,7 @@ class Schedule:
         if not (np.isreal(start_time) and np.isreal(horizon) and -np.inf < start_time < horizon):
             raise LongmixError("start_time and horizon must be numbers, and horizon the later one.")
         if n_events is not None or horizon == np.inf:
-            require_count("n_events", n_events, 1, MAX_EVENTS)
+            check_count("n_events", n_events, 1, MAX_EVENTS)
         if one_of("method", method, ("gillespie", "tau_leap")) == "tau_leap":
             require_positive("tau", tau)
         elif tau is not None:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError, archive
-from longmix.errors import quoted, suggestion
+from longmix.errors import check_share, quoted, suggestion
 from longmix.parameters import Floats
 from longmix.results import Summary, wald
 from longmix.solver import single_threaded_blas
@@ -20,12 +20,6 @@ from longmix_rem import _plots, _saving, _summary
 from longmix_rem._backend import BACKEND_KIND, Backend, Estimate
 from longmix_rem._design import EventDesign
 from longmix_resampling import criteria, one_of
-
-
-def check_level(level: float) -> None:
-    """Refuse what is no confidence level."""
-    if not (isinstance(level, float) and 0 < level < 1):
-        raise LongmixError(f"level={level!r} is not valid. Give a share such as 0.95.")
 
 
 @attrs.frozen(eq=False, slots=False, repr=False)
@@ -140,7 +134,7 @@ class EventFit:
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Each coefficient's estimate, se, df, z statistic, p_value and interval (lower, upper)."""
-        check_level(level)
+        check_share("level", level)
         coef = self.coef
         table = wald(coef.to_numpy(), self.se.to_numpy(), np.full(len(coef), np.inf), level)
         return table.set_axis(coef.index)
@@ -163,7 +157,7 @@ class EventFit:
         The columns are the term's arguments, `estimate`, and where the backend has them `se`,
         `lower` and `upper`. `at={"x": [0, 1, 2]}` replaces an argument's grid.
         """
-        check_level(level)
+        check_share("level", level)
         if term not in (known := self.curves):
             raise LongmixError(
                 f"The fit has no curve for '{term}'.{suggestion(str(term), known)} It has "

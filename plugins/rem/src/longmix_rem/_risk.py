@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from longmix import LongmixError
 from longmix.errors import quoted
-from longmix.native import check, ffi, lib, pointer
+from longmix.native import ffi, interruptible, lib, pointer
 from longmix.parameters import Floats
 from longmix.tables import Column, column_names, read_table
 from longmix_rem._log import Clock, as_column, as_frame
@@ -184,7 +184,8 @@ class RiskSet:
         An event that was not at risk gets none: no comparison with them would be fair.
         """
         pools = [windows.members() for windows in (self.senders, self.receivers)]
-        controls = min(controls, len(pools[1]) * (1 if self.same_sender else len(pools[0])))
+        dyads = len(pools[1]) * (1 if self.same_sender else len(pools[0]))
+        controls = min(controls, dyads)
         shape = (len(events), controls + 1)
         if shape[0] * shape[1] > MAX_ROWS:
             raise LongmixError(
@@ -208,17 +209,17 @@ class RiskSet:
                 *(self.loops, self.directed, self.same_sender, self.shift),
             ],
         )
-        check(
-            lib.lmx_rem_sample(
-                risk,
-                events.struct(),
-                pointer(self.holds(events) * np.int32(controls)),
-                int(rng.integers(2**63)),
-                shape[1],
-                pointer(sender) + 1,
-                pointer(receiver) + 1,
-                pointer(time) + 1 if self.shift else ffi.NULL,
-            )
+        interruptible(
+            100 * len(events) * dyads,  # at worst, every risk set is listed
+            lib.lmx_rem_sample,
+            risk,
+            events.struct,
+            pointer(self.holds(events) * np.int32(controls)),
+            int(rng.integers(2**63)),
+            shape[1],
+            pointer(sender) + 1,
+            pointer(receiver) + 1,
+            pointer(time) + 1 if self.shift else ffi.NULL,
         )
         rows, filled = Dyads(sender.ravel(), receiver.ravel(), time.ravel()), sender >= 0
         return rows if filled.all() else rows[filled.ravel()], filled.sum(axis=1)

@@ -42,10 +42,8 @@ def restore(
 ) -> tuple[str, Backend, EventDesign, Estimate, Mapping[str, str]]:
     saved.require(VERSION)
     content = saved.content
-    backend, table = (
-        archive.unpack_plugin(content["backend"]),
-        archive.unpack_table(content["table"]),
-    )
+    backend = archive.unpack_plugin(content["backend"])
+    table = archive.unpack_table(content["table"])
     strata = _strata(table, content["start"], content["event"])
     design = learn(Layout(**content["layout"]), table, strata, content["dropped"])
     name = content["backend"]["plugin"].partition(".")[2]

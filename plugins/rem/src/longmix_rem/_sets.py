@@ -10,20 +10,24 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from longmix import LongmixError
-from longmix.native import check, lib, pointer, sort_rows, thread_count
+from longmix.native import ffi, interruptible, lib, pointer, sort_rows, thread_count
 from longmix.parameters import Floats
 from longmix.tables import Column
 from longmix_rem._log import as_column, as_names
 from longmix_rem._strata import Codes, Positions, ranges
 
 SIZES = ("size_senders", "size_receivers")
-QUERIES = 200_000  # a call, so that Ctrl-C works
+LISTING_COST = 15  # of a subset that is listed, in past events that could be visited instead
+MAX_LISTED, DEEPEST = 8_000_000, 10  # distinct subsets of all events; members of one
 
 
 def as_set(members: Any) -> tuple[Any, ...]:
     """Each member once. A lone id is a set of one, and a blank is the empty set."""
+    if type(members) in (tuple, list):  # the quickest test for the usual case
+        return tuple(dict.fromkeys(members))
     if isinstance(members, set | frozenset):
         return tuple(sorted(members, key=str))
     if isinstance(members, Iterable) and not isinstance(members, str):
@@ -74,9 +78,17 @@ class Sets:
 
     def tuples(self, actors: pd.Index) -> Any:
         """An array of each set's ids, in ascending order."""
-        ids = actors[self.members[np.lexsort((self.members, self.owners))]].tolist()
-        edges = itertools.pairwise(self.start.tolist())
-        return np.fromiter((tuple(ids[a:b]) for a, b in edges), object, len(self))
+        ids, sizes, found = actors.to_numpy(object), self.sizes, np.empty(len(self), object)
+        found.fill(())
+        for size in np.unique(sizes[sizes > 0]):
+            own = np.flatnonzero(sizes == size)
+            members = np.sort(self.members[self.start[own, None] + np.arange(size)])
+            found[own] = np.fromiter(zip(*ids[members.T], strict=True), object, len(own))
+        return found
+
+    def struct(self) -> Any:
+        """Valid while this object lives."""
+        return ffi.new("lmx_rem_sets *", (len(self), pointer(self.start), pointer(self.members)))
 
 
 @attrs.frozen(eq=False)
@@ -119,29 +131,53 @@ def repetition(
     orders: Sequence[tuple[int, int]], past: Hyperedges, queries: Sets, earlier: Positions
 ) -> Floats:
     """(queries, orders), for queries given as nodes. Query i sees the first earlier[i] events."""
-    nodes = past.nodes()
-    by_node, node_start = sort_rows(nodes.members, 2 * past.actors)
-    node_event = nodes.owners[by_node].astype(np.int32)
-    out = np.empty((len(queries), len(orders)))
-    for first in range(0, len(queries) if orders else 0, QUERIES):
-        start = queries.start[first : first + QUERIES + 1]
-        check(
-            lib.lmx_rem_subsets(
-                len(past),
-                past.actors,
-                pointer(node_start),
-                pointer(node_event),
-                len(start) - 1,
-                pointer(start - start[0]),
-                pointer(queries.members[start[0] :]),
-                pointer(earlier[first:]),
-                len(orders),
-                pointer(np.array(orders, np.int32)),
-                pointer(out[first:]),
-                thread_count(),
-            )
-        )
+    nodes, out = past.nodes(), np.empty((len(queries), len(orders)))
+    order, start = sort_rows(nodes.members, 2 * past.actors)
+    by_node = Sets(start, nodes.owners[order].astype(np.int32))
+    interruptible(
+        (10 + 5 * int(by_node.sizes.max())) * len(queries.members),
+        lib.lmx_rem_subsets,
+        len(past),
+        past.actors,
+        by_node.struct(),
+        queries.struct(),
+        pointer(earlier),
+        len(orders),
+        pointer(np.array(orders, np.int32)),
+        pointer(out),
+        thread_count(),
+    )
     return out
+
+
+def _subsets(edges: Hyperedges, order: tuple[int, int]) -> float:
+    sides = zip((edges.senders, edges.receivers), order, strict=True)
+    ways = [special.comb(np.arange(own.sizes.max(initial=0) + 1), k)[own.sizes] for own, k in sides]
+    return float(ways[0] @ ways[1])
+
+
+def _quickest_repetition(
+    orders: Sequence[tuple[int, int]], past: Hyperedges, queries: Hyperedges, earlier: Positions
+) -> Floats:
+    """Listing subsets is linear in the events, and so quicker for small sets of busy actors."""
+    nodes, asked = past.nodes(), queries.nodes()
+    if any(min(order) < 0 or sum(order) > DEEPEST for order in orders):
+        return repetition(orders, past, asked, earlier)
+    stored = [_subsets(past, order) for order in orders]
+    work = LISTING_COST * (sum(stored) + sum(_subsets(queries, order) for order in orders))
+    possible = special.comb(past.actors, np.array(orders)).prod(axis=1)
+    distinct = np.minimum(stored, possible).round()
+    visits = np.bincount(nodes.members, minlength=2 * past.actors)[asked.members].sum() / 2
+    if distinct.max() > MAX_LISTED or work > visits:
+        return repetition(orders, past, asked, earlier)
+    by_time = np.argsort(earlier, kind="stable")
+    asked, earlier, out = asked[by_time], earlier[by_time], np.empty((len(orders), len(earlier)))
+    for order, count, values in zip(orders, distinct, out, strict=True):
+        events = past.actors, nodes.struct(), int(count)
+        arguments = asked.struct(), pointer(earlier), order, pointer(values)
+        interruptible(10 * work, lib.lmx_rem_listed_subsets, *events, *arguments)
+        values[by_time] = values.copy()
+    return out.T
 
 
 def set_statistics(
@@ -155,8 +191,10 @@ def set_statistics(
     names = as_names(statistics)
     repeated = [name for name in names if name not in SIZES]
     orders = [order_of(name) for name in repeated]
-    by_time = np.argsort(event_times, kind="stable")
-    earlier = np.searchsorted(event_times[by_time], query_times)
-    values = repetition(orders, events[by_time], queries.nodes(), earlier)
-    found = queries.sizes() | dict(zip(repeated, values.T, strict=True))
+    found = queries.sizes()
+    if orders:
+        by_time = np.argsort(event_times, kind="stable")
+        earlier = np.searchsorted(event_times[by_time], query_times)
+        values = _quickest_repetition(orders, events[by_time], queries, earlier)
+        found |= dict(zip(repeated, values.T, strict=True))
     return {name: found[name] for name in names}

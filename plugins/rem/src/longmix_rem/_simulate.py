@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError
+from longmix.errors import check_count, quoted
 from longmix.parameters import Floats
+from longmix.tables import Column
 from longmix_rem._case_control import add_columns, stratum_columns
-from longmix_rem._covariates import actor_list
-from longmix_rem._log import actor_column, as_column, as_names, code_actors, require_count
+from longmix_rem._covariates import actor_list, dyad_numbers, labelled_places
+from longmix_rem._log import actor_column, as_column, as_names, code_actors
 from longmix_rem._process import (
     Baseline,
     Effects,
@@ -93,7 +95,7 @@ def simulate_relational_events(
     """
     schedule = Schedule.of(n_events, start_time, horizon, method, tau, global_covariates)
     once = one_of("risk", risk, ("standard", "remove")) == "remove"
-    require_count("n_controls", n_controls, 0)
+    check_count("n_controls", n_controls, 0)
     if wide and n_controls != 1:
         raise LongmixError("A wide row has one control. Give n_controls=1, or leave out wide=.")
     sides = [actor_list("senders", senders)]
@@ -107,23 +109,23 @@ def simulate_relational_events(
     sending = attributes("sender", columns[0], sender_covariates)
     covariates |= {name: values[:, None] for name, values in sending.items()}
     covariates |= attributes("receiver", columns[1], receiver_covariates)
-    matrices = {name: _matrix(name, own, sides) for name, own in (dyad_covariates or {}).items()}
+    matrices = {key: _matrix(key, own, columns) for key, own in (dyad_covariates or {}).items()}
     add_columns(covariates, matrices, "dyad_covariates")
     shared = [] if schedule.shared is None else list(schedule.shared.values.columns)
     effects = check_effects(effects, [*CATALOGUE, *covariates, *shared])
     driving = [name for name in effects if name in CATALOGUE]
     names = check_statistics([*driving, *as_names(statistics)], half_life)
 
-    logits = np.zeros(shape) if dyad_logits is None else _matrix("dyad_logits", dyad_logits, sides)
+    logits = np.zeros(shape)
+    if dyad_logits is not None:
+        logits = _matrix("dyad_logits", dyad_logits, columns)
     ruled_out = np.nonzero(logits == -np.inf)
     if not allow_loops:
         logits[rows[:, None] == across] = -np.inf
     history = History(len(ids), driving, half_life)
     process = _Network(rows, across, logits, covariates, effects, history, schedule.start, once)
-    baseline, rng = (
-        Baseline.of(baseline_rate, schedule.start, schedule.shared, effects),
-        generator(seed),
-    )
+    baseline = Baseline.of(baseline_rate, schedule.start, schedule.shared, effects)
+    rng = generator(seed)
     events = process.dyads(*schedule.run(process, baseline, once, rng))
 
     drawn, sizes = events, np.ones(len(events), np.int64)
@@ -152,11 +154,16 @@ def simulate_relational_events(
     return paired
 
 
-def _matrix(name: str, given: Any, sides: list[list[Any]]) -> Floats:
-    """A DataFrame that is labelled by the actors is matched by them."""
-    if isinstance(given, pd.DataFrame) and {*given.index} >= {*sides[0]}:
-        given = given.loc[sides[0], sides[1] if {*given.columns} >= {*sides[1]} else given.columns]
-    matrix, shape = np.array(given, float), (len(sides[0]), len(sides[1]))
+def _matrix(name: str, given: Any, sides: list[Column]) -> Floats:
+    """A side of a DataFrame that is labelled by the actors is matched by them."""
+    matrix, shape = dyad_numbers(name, given), (len(sides[0].values), len(sides[1].values))
+    for axis, labels in enumerate(given.axes if isinstance(given, pd.DataFrame) else ()):
+        places = labelled_places(name, sides[axis], labels)
+        if (places >= 0).all():
+            matrix = matrix.take(places, axis)
+        elif (places >= 0).any() and not labels.equals(pd.RangeIndex(len(labels))):
+            absent = pd.Series(sides[axis].to_pandas())[places < 0]
+            raise LongmixError(f"The matrix {name} lacks {quoted(absent)}. Correct its labels.")
     if matrix.shape != shape:
         raise LongmixError(
             f"{name} has the shape {matrix.shape}. Give {shape}: senders by receivers."

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError
+from longmix.errors import check_count
 from longmix.parameters import Floats
 from longmix_rem._case_control import stratum_columns
 from longmix_rem._covariates import actor_list
-from longmix_rem._log import as_column, as_names, code_actors, require_count
+from longmix_rem._log import as_column, as_names, code_actors
 from longmix_rem._process import (
     Baseline,
     Effects,
@@ -57,7 +58,7 @@ def simulate_hyperevents(
     the sets of all sizes, so that an effect of size can be estimated.
     """
     schedule = Schedule.of(n_events, start_time, horizon, "gillespie", None, None)
-    require_count("n_controls", n_controls, 0)
+    check_count("n_controls", n_controls, 0)
     if receivers is None and (receiver_size is not None or receiver_covariates is not None):
         raise LongmixError("receiver_size= and receiver_covariates= need receivers=. List them.")
     sending = as_column(actor_list("senders", senders))
@@ -99,8 +100,8 @@ def simulate_hyperevents(
 
 def _sizes(argument: str, given: Any, actors: int) -> range:
     least, most = given if isinstance(given, tuple | list) and len(given) == 2 else (given, given)
-    require_count(argument, least, 1, actors)
-    require_count(argument, most, least)
+    check_count(argument, least, 1, actors)
+    check_count(argument, most, least)
     return range(least, min(most, actors) + 1)
 
 
@@ -122,7 +123,8 @@ def _candidates(codes: list[Codes], sizes: list[range], actors: int, loops: bool
     if loops:
         return edges
     keys = [side.owners * actors + side.members for side in (edges.senders, edges.receivers)]
-    kept = np.setdiff1d(np.arange(len(edges)), np.intersect1d(keys[0], keys[1]) // actors)
+    overlaps = edges.senders.owners[pd.Index(keys[0]).isin(keys[1])]
+    kept = np.flatnonzero(np.bincount(overlaps, minlength=len(edges)) == 0)
     if not len(kept):
         raise LongmixError("Every set of senders overlaps the receivers. Use smaller sets.")
     return edges[kept]

@@ -12,7 +12,7 @@ from longmix import LongmixError
 from longmix.errors import listing, quoted, suggestion
 from longmix.tables import Column, Table
 from longmix_rem._formula import EventFormula
-from longmix_rem._layout import stacked
+from longmix_rem._layout import EVENTNET_ROLES, stacked
 
 TIME = "(time)"
 SURFACE_TIME = "(time of tvnl)"
@@ -43,6 +43,8 @@ class Need:
         for base in self.bases:
             if not wide or self.role == "difference":
                 yield Source(base, base)
+            if not wide and base in EVENTNET_ROLES:
+                yield Source(base, EVENTNET_ROLES[base])
             if wide and self.role == "difference":
                 yield Source(base, f"d_{base}")
             if wide and self.role == "time":

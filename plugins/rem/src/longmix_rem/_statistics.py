@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ import pandas as pd
 
 from longmix import LongmixError
 from longmix.errors import suggestion
-from longmix.native import check, ffi, lib, pointer
+from longmix.native import check, ffi, interruptible, lib, pointer
 from longmix.parameters import Floats
 from longmix.tables import read_table
 from longmix_rem._layout import find_indicator, read_indicator
@@ -20,7 +21,6 @@ from longmix_rem._log import Clock, as_frame, as_names, code_actors, require_pos
 from longmix_rem._strata import Codes, Positions
 from longmix_resampling import one_of
 
-QUERIES = 100_000  # a call, so that Ctrl-C works
 DEGREES = ("sender_outdegree", "sender_indegree", "receiver_outdegree", "receiver_indegree")
 TWO_PATHS = ("transitivity", "cyclic", "sending_balance", "receiving_balance")
 VARIANTS = ("count", "binary", "exp_decay", "time_recent", "time_first")
@@ -78,7 +78,7 @@ def check_statistics(
     return names
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Dyads:
     """Senders and receivers as codes, each with a time."""
 
@@ -92,6 +92,7 @@ class Dyads:
     def __getitem__(self, rows: Any) -> Dyads:
         return Dyads(self.sender[rows], self.receiver[rows], self.time[rows])
 
+    @functools.cached_property
     def struct(self) -> Any:
         """Valid while this object lives."""
         arrays = pointer(self.sender), pointer(self.receiver), pointer(self.time)
@@ -116,27 +117,14 @@ class History:
         handle = lib.lmx_rem_history_new(actors, directed, half_life or np.inf)
         check(lib.LMX_NO_MEMORY if handle == ffi.NULL else 0)
         self._handle = ffi.gc(handle, lib.lmx_rem_history_free)
+        self._most_work = 500 + sum(5 * actors for s in statistics if s.startswith(TWO_PATHS))
 
     def replay(self, events: Dyads, queries: Dyads) -> Floats:
         """Take in the events, and give (statistics, queries) from those strictly before each."""
-        out, done = np.empty((len(self._codes), len(queries))), 0
-        for first in range(0, max(len(queries), 1), QUERIES):
-            last = first + QUERIES
-            until = (
-                np.searchsorted(events.time, queries.time[last]) if last < len(queries) else None
-            )
-            check(
-                lib.lmx_rem_replay(
-                    self._handle,
-                    events[done:until].struct(),
-                    queries[first:last].struct(),
-                    len(self._codes),
-                    pointer(self._codes),
-                    len(queries),
-                    pointer(out) + first,
-                )
-            )
-            done = int(until or 0)
+        out = np.empty((len(self._codes), len(queries)))
+        work = (len(events) + len(queries)) * self._most_work
+        arguments = events.struct, queries.struct, len(out), pointer(self._codes), pointer(out)
+        interruptible(work, lib.lmx_rem_replay, self._handle, *arguments)
         return out
 
 
@@ -202,8 +190,7 @@ def endogenous_features(
         complete[0] &= read_indicator(read_table(source, [case]), case) == 1
     events, queries = (own[kept] for own, kept in zip(dyads, complete, strict=True))
     columns = {name: np.full(len(frame), np.nan) for name in names}
-    for name, values in compute(
-        names, len(actors) + apart, events, queries, half_life, directed
-    ).items():
+    found = compute(names, len(actors) + apart, events, queries, half_life, directed)
+    for name, values in found.items():
         columns[name][complete[1]] = values
     return with_columns(frame, columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from longmix.native import check, ffi, lib, pointer, thread_count
+from longmix.native import ffi, interruptible, lib, pointer, thread_count
 from longmix.parameters import Floats
 
 Positions = NDArray[np.int64]
@@ -31,7 +32,7 @@ def ranges(first: Positions, sizes: Positions) -> tuple[Positions, Positions]:
     return np.arange(start[-1]) + np.repeat(first - start[:-1], sizes), start
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Strata:
     """Stratum s is the rows start[s] to start[s + 1]. Each has an event and a control.
 
@@ -53,6 +54,12 @@ class Strata:
     @property
     def sizes(self) -> Positions:
         return np.diff(self.start)
+
+    @functools.cached_property
+    def _choices(self) -> int:
+        """The sum over strata of rows times events."""
+        single = np.count_nonzero(self.event) == len(self)
+        return self.rows if single else int(self.sizes @ self.sums(self.event))
 
     def sums(self, values: NDArray[Any]) -> NDArray[Any]:
         """Over the rows of each stratum."""
@@ -120,21 +127,18 @@ class Strata:
         if len(shapes) > 1 or len(coef) != width or step < 1:
             raise ValueError("give a coefficient for each column, and a value for each row")
         sums = np.empty(1 + width + width * width)
-        check(
-            lib.lmx_rem_likelihood(
-                len(self),
-                step,
-                pointer(self.start),
-                pointer(self.event),
-                width,
-                ffi.new("double *[]", [pointer(array) for array in arrays]),
-                pointer(np.ascontiguousarray(coef, float)),
-                pointer(scores),
-                pointer(probability),
-                pointer(curved),
-                pointer(sums),
-                thread_count(),
-            )
+        interruptible(
+            (self.rows * width + 8 * self._choices) * (width + 8) / step / 4,
+            lib.lmx_rem_likelihood,
+            len(self),
+            step,
+            pointer(self.start),
+            pointer(self.event),
+            width,
+            ffi.new("double *[]", [pointer(array) for array in arrays]),
+            pointer(np.ascontiguousarray(coef, float)),
+            *map(pointer, (scores, probability, curved, sums)),
+            thread_count(),
         )
         information = sums[1 + width :].reshape(width, width)
         return Likelihood(float(sums[0]), sums[1 : 1 + width], information)

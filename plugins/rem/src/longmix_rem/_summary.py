@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from longmix.errors import counted
-from longmix.results import Section, Summary, number
+from longmix.results import Section, Summary, number, p_text
 from longmix_rem._design import Layout
 
 if TYPE_CHECKING:
@@ -23,10 +23,6 @@ def layout_note(layout: Layout) -> str:
     )
 
 
-def _p_value(p: float) -> str:
-    return "-" if math.isnan(p) else "<0.0001" if p < 1e-4 else f"{p:.4f}"
-
-
 def _coefficients(fit: EventFit, level: float) -> Section:
     rows = [
         [
@@ -34,7 +30,7 @@ def _coefficients(fit: EventFit, level: float) -> Section:
             number(row.estimate),
             number(row.se),
             "-" if math.isnan(row.statistic) else f"{row.statistic:.2f}",
-            _p_value(row.p_value),
+            p_text(row.p_value),
             number(row.lower),
             number(row.upper),
         ]

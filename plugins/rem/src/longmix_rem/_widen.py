@@ -10,13 +10,19 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError, LongmixWarning
-from longmix.errors import quoted
+from longmix.errors import check_count, quoted
 from longmix.tables import column_names, read_table
-from longmix_rem._layout import INDICATORS, find_indicator, group, read_indicator, stratum_keys
-from longmix_rem._log import as_frame, as_names, require_count
+from longmix_rem._layout import (
+    EVENTNET_ROLES,
+    INDICATORS,
+    find_indicator,
+    group,
+    read_indicator,
+    stratum_keys,
+)
+from longmix_rem._log import as_frame, as_names
 
 BOOKKEEPING = ("EVENT", "INTEGER_TIME", "TIME_POINT", "TIME_UNIT", "EVENT_INTERVAL")
-_ROLES = {"sender": ("sender", "SOURCE"), "receiver": ("receiver", "TARGET")}
 
 
 def widen_case_control(
@@ -40,7 +46,7 @@ def widen_case_control(
             or without exactly one event, are dropped with a warning.
         keep_ids: whether to add `sender_ev`, `sender_nv`, `receiver_ev` and `receiver_nv`.
     """
-    require_count("control_index", control_index, 1)
+    check_count("control_index", control_index, 1)
     frame, names = as_frame(data), column_names(data)
     case = case or find_indicator(frame)
     if case is None:
@@ -49,7 +55,9 @@ def widen_case_control(
             "name it with case=."
         )
     stratum = stratum or ("stratum" if "stratum" in names else None)
-    ids = {role: name for role, own in _ROLES.items() for name in own[::-1] if name in names}
+    ids = {
+        role: name for role, own in EVENTNET_ROLES.items() for name in (own, role) if name in names
+    }
     if covariates is None:
         skipped = {case, stratum, *BOOKKEEPING, *ids.values()}
         covariates = [n for n in names if n not in skipped and frame[n].dtype.kind in "fiubM"]
