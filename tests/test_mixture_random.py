@@ -60,3 +60,36 @@ def random_mixture(seed):
     }
     formula = f"{' + '.join(names)} ~ {'poly(t, 2)' if curved else 't'} + {effects}{serial}"
     return formula, data, options, true
+
+
+def against_a_longer_search(seed, starts):
+    """The default fit, and one from other starts that are all finished."""
+    formula, data, options, _ = random_mixture(seed)
+    engine = f"em(finish={starts})"
+    mix = growth_mixture(formula, data, n_jobs=1, **options)
+    assert "Criteria" in str(mix.summary())
+    return mix, growth_mixture(formula, data, starts=starts, seed=5, engine=engine, **options)
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_random_mixture(seed):
+    mix, other = against_a_longer_search(seed, 4)
+    assert mix.converged
+    assert mix.loglik > other.loglik - MISSED
+
+
+@pytest.mark.slow
+def test_how_often_the_default_search_misses():
+    rows = []
+    for seed in range(120, 220):
+        mix, other = against_a_longer_search(seed, 72)
+        gap = other.loglik - mix.loglik if other.converged and "collapsed" not in other.flags else 0
+        rows.append((mix.converged, gap, other.proportions.min() * other.n_persons))
+    converged, gaps, smallest = np.transpose(rows)
+    missed, real = gaps > MISSED, smallest >= 5
+    print(
+        f"of {len(rows)}, {converged.sum():.0f} converged and {missed.sum()} missed an optimum, by "
+        f"{gaps[missed].round(2)}; {(missed & real).sum()} missed one with no class under 5 persons"
+    )
+    assert converged.mean() > 0.97
+    assert (missed & real).mean() < 0.05

@@ -319,3 +319,9 @@ def test_the_plot_takes_any_kind_of_time(time):
 def test_refusals(formula, options, message):
     with pytest.raises(LongmixError, match=message):
         growth_mixture(formula, DATA, **options)
+
+
+def test_simulating_a_transformed_outcome_leaves_out_its_old_values():
+    data = simulate_neuro_long(80, corrupted=0)
+    mix = growth_mixture("np.exp(Speed / 50) ~ Year + (1 | ID)", data, 1)
+    assert set(mix.simulate(0)) == {"ID", "Year", *mix.sample.outcome_names}

@@ -1,11 +1,14 @@
 """The ways in which users of amorem hold their data, and its controls at shifted times."""
 
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, special
 
 import longmix_rem as lr
+from longmix import LongmixError, LongmixWarning
 
 
 def test_every_layout_gives_the_logistic_regression_on_differences():
@@ -25,6 +28,47 @@ def test_every_layout_gives_the_logistic_regression_on_differences():
         lr.rem("event ~ x", long.sample(frac=1, random_state=0), backend="clogit"),
     ]
     assert [fit.coef["x"] for fit in fits] == pytest.approx([wanted] * len(fits), abs=1e-6)
+
+
+def test_every_layout_gives_the_same_random_effects():
+    logits = np.linspace(-1, 1, 8)[:, None] + np.zeros(8)
+    long = lr.simulate_relational_events(300, 8, dyad_logits=logits, n_controls=1, seed=1)
+    wide = lr.widen_case_control(long)
+    mixed = wide.assign(sender_ev=wide.sender_ev.astype(str), sender_nv=wide.sender_nv * 1.0)
+    eventnet = pd.DataFrame({"IS_OBSERVED": long.event, "SOURCE": long.sender})
+    first, *others = (lr.rem("~ re(sender)", own) for own in (long, wide, mixed, eventnet))
+    assert np.corrcoef(first.effect("re(sender)").estimate, logits[:, 0])[0, 1] > 0.8
+    assert [fit.loglik for fit in others] == pytest.approx([first.loglik] * 3)
+    floats = long.assign(sender=long.sender * 1.0)
+    np.testing.assert_allclose(others[1].predict(floats), first.fitted, atol=1e-6)
+    with pytest.raises(LongmixError, match="control's own values"):
+        lr.rem("~ re(g)", wide.assign(g=wide.sender_ev))
+    with pytest.raises(LongmixError, match="cancels"):
+        lr.rem("~ re(sender)", wide.assign(sender_nv=wide.sender_ev))
+
+
+def test_gcv_says_where_it_has_not_penalized_a_random_term():
+    logits = np.array([-50, -50, 0, 0, 1, 2.0])[:, None] + np.zeros(6)
+    data = lr.simulate_relational_events(300, 6, dyad_logits=logits, n_controls=5, seed=1)
+    with pytest.warns(LongmixWarning, match="hardly penalized"):
+        lr.rem("event ~ re(sender)", data)
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "line", "columns"),
+    [
+        ("snap.txt.gz", "", "{} {} {}\n", ["sender", "receiver", "time"]),
+        ("a.edges", "% asym\n% 40 6\n", "{} {}  1\t{}\n", ["sender", "receiver", "weight", "time"]),
+    ],
+)
+def test_published_edge_lists_load_as_documented(name, head, line, columns, tmp_path):
+    log = lr.simulate_relational_events(40, 6, seed=0)[["sender", "receiver"]]
+    log["time"] = 1_082_040_961 + 60 * (log.index // 2)
+    with (gzip.open if name.endswith("gz") else open)(tmp_path / name, "wt") as file:
+        file.write(head + "".join(line.format(*row) for row in log.to_numpy()))
+    read = pd.read_csv(tmp_path / name, sep=r"\s+", comment="%", names=columns)
+    wanted, found = (lr.case_control(own, "recency", seed=0) for own in (log, read))
+    pd.testing.assert_frame_equal(found[wanted.columns], wanted)
 
 
 @pytest.mark.slow

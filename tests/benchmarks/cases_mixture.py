@@ -1,8 +1,12 @@
 """Timing cases for growth mixtures."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
+import longmix
 from longmix_mixture import growth_mixture, simulate_neuro_long
 
 ONE = "Memory ~ Year + (1 + Year | ID)"
@@ -36,26 +40,65 @@ def irregular(scale):
     return lambda: growth_mixture(formula, data, 3, distribution="gaussian", starts=10).se
 
 
-def afterwards(call):
+def afterwards(call, formula=TWO, **options):
     def prepare(scale):
         data = study(400, scale)
-        mix = growth_mixture(TWO, data, 3)
+        mix = growth_mixture(formula, data, 3, **options)
         return lambda: call(mix, data)
 
     return prepare
 
 
+def comparison(scale):
+    data = study(400, scale)
+    return lambda: growth_mixture(ONE, data, range(1, 5), starts=8)
+
+
+def drawn(axes):
+    import matplotlib.pyplot as plt
+
+    figure = np.ravel(axes)[0].figure
+    figure.canvas.draw()
+    plt.close(figure)
+
+
+def reloaded(mix, _):
+    with tempfile.TemporaryDirectory() as folder:
+        mix.save(path := Path(folder, "mix"))
+        longmix.load(path)
+
+
+def larger(prepare):
+    return lambda scale: prepare(5 * scale)
+
+
+CHAINS = {"starts": 6, "engine": "mcmc(chains=2, iterations=300)"}
+FEATURES = {
+    "two_outcomes": fitting(TWO, 400),
+    "huber": fitting(ONE, 400, distribution="huber"),
+    "no_effects": fitting("Memory ~ Year + I(Year**2) + (0 | ID)", 400),
+    "varying": fitting(ONE, 400, varying=("random", "residual"), membership="~ Age", starts=10),
+    "serial": fitting("Memory ~ Year + (1 | ID) + ar1(Year | ID)", 400),
+    "comparison": comparison,
+    "lasso": fitting(THREE, 400, starts=10, penalty="lasso(grouped=True)"),
+    "lasso_folds": fitting(ONE, 400, starts=6, penalty="lasso(tune='cv')"),
+    "mcmc": fitting(ONE, 400, **CHAINS),
+    "bootstrap_test": afterwards(lambda mix, _: mix.bootstrap_test(3, n_jobs=1)),
+    "bch": afterwards(lambda mix, data: mix.bch("Age", data)),
+    "bch_bootstrap": afterwards(
+        lambda mix, data: mix.bch("Age", data, errors="bootstrap", resamples=50)
+    ),
+    "classify": afterwards(lambda mix, data: mix.classify(data)),
+    "predict": afterwards(lambda mix, data: mix.predict(data)),
+    "simulate": afterwards(lambda mix, _: mix.simulate(0)),
+    "save_and_load": afterwards(reloaded),
+    "plot": afterwards(lambda mix, _: drawn(mix.plot())),
+    "plot_chains": afterwards(lambda mix, _: drawn(mix.plot_chains()), ONE, **CHAINS),
+}
 CASES = {
     "mixture_small": fitting(ONE, 100),
     "mixture_irregular": irregular,
     "mixture_large": fitting(ONE, 8000, starts=10),
-    "mixture_two_outcomes": fitting(TWO, 400),
-    "mixture_serial": fitting("Memory ~ Year + (1 | ID) + ar1(Year | ID)", 400),
-    "mixture_lasso": fitting(THREE, 400, starts=10, penalty="lasso(grouped=True)"),
-    "mixture_mcmc": fitting(ONE, 400, starts=6, engine="mcmc(chains=2, iterations=600)"),
-    "mixture_bootstrap_test": afterwards(lambda mix, _: mix.bootstrap_test(5, n_jobs=1)),
-    "mixture_bch": afterwards(
-        lambda mix, data: mix.bch("Age", data, errors="bootstrap", resamples=50)
-    ),
-    "mixture_classify": afterwards(lambda mix, data: mix.classify(data)),
 }
+for name, case in FEATURES.items():
+    CASES |= {f"mixture_{name}": case, f"mixture_{name}_large": larger(case)}

@@ -2,6 +2,7 @@
 
 import attrs
 import numpy as np
+import pandas as pd
 import pytest
 
 import longmix
@@ -70,6 +71,32 @@ def test_no_direction_improves_a_penalized_fit(mix, grouped, adaptive):
     steps = 1e-3 * np.vstack([np.eye(len(x)), -np.eye(len(x)), rng.normal(size=(30, len(x)))])
     assert shrunk.estimate.converged
     assert max(objective(x + step) for step in steps) < objective(x) + 1e-7
+
+
+def test_a_penalty_that_empties_a_class_converges():
+    formula = "Memory + Executive + Speed ~ Year + (1 + Year | ID)"
+    penalty = Lasso(3, grouped=True, relax=False)
+    with pytest.warns(longmix.LongmixWarning, match="empty"):
+        mix = growth_mixture(formula, simulate_neuro_long(120), 3, starts=4, penalty=penalty)
+    assert mix.converged
+
+
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_moves_find_the_classes_that_a_lone_start_misses():
+    """Six distant clusters, whose best fit has their own means."""
+    rng = np.random.default_rng(0)
+    member = np.repeat(range(6), [60, 60, 60, 8, 8, 8]).repeat(3)
+    y = np.array([0, 8, 16, 40, 48, 56])[member] + rng.normal(size=len(member))
+    data = pd.DataFrame({"id": np.arange(len(y)) // 3, "y": y})
+    options = {"classes": 6, "distribution": "gaussian", "starts": 1}
+
+    def error(moves, seed):
+        engine = EM(moves=moves)
+        mix = growth_mixture("y ~ 1 + (0 | id)", data, engine=engine, seed=seed, **options)
+        return np.abs(np.sort(mix.coef.iloc[0]) - data.y.groupby(member).mean()).max()
+
+    missed = next(seed for seed in range(20) if error(0, seed) > 1)
+    assert error(8, missed) < 1e-3
 
 
 def test_a_third_partys_engine_is_used_like_ours(data, mix, tmp_path):

@@ -151,6 +151,31 @@ def test_subset_repetition_equals_a_brute_force_count():
     assert not any({*s} & {*r} for s, r in data[["senders", "receivers"]].to_numpy())
 
 
+def test_listing_subsets_equals_counting_overlaps():
+    """`activity` is never listed, and takes the other statistics its way."""
+    log = lr.simulate_hyperevents(3000, 6, 6, seed=0)[["senders", "receivers", "time"]]
+    log = log.assign(time=log["time"].rank() // 3).sample(frac=1, random_state=0)
+    names = ["subrep_1", "subrep_3", "subrep_1_1", "subrep_2_1", "subrep_0_2", "subrep_4_1"]
+    listed, counted = (lr.hyperedge_features(log, names + more) for more in ([], ["activity"]))
+    np.testing.assert_allclose(listed[names], counted[names], rtol=1e-12)
+
+
+def test_a_labelled_matrix_is_matched_by_its_labels():
+    matrix = pd.DataFrame([[0, 1, 2], [3, 0, 5], [6, 7, 0]], list("cab"), list("bca"))
+    options = {"n_events": 20, "senders": list("abc"), "n_controls": 2, "seed": 0}
+    data = lr.simulate_relational_events(dyad_covariates={"d": matrix}, **options)
+    wanted = [matrix.loc[s, r] for s, r in zip(data["sender"], data["receiver"], strict=True)]
+    attached = lr.attach_static_covariates(data, dyad_covariates={"e": matrix})
+    assert attached["d"].tolist() == attached["e"].tolist() == wanted
+    misspelt = {"e": matrix.rename({"a": "A"})}
+    with pytest.raises(LongmixError, match="lacks 'a'"):
+        lr.simulate_relational_events(dyad_covariates=misspelt, **options)
+    with pytest.raises(LongmixError, match="lacks the senders 'a'"):
+        lr.attach_static_covariates(data, dyad_covariates=misspelt)
+    blank = lr.attach_static_covariates(data, dyad_covariates=misspelt, allow_missing=True)
+    assert blank["e"].isna().equals(data["sender"] == "a")
+
+
 def test_hyperedge_logs_and_converters():
     log = lr.hyperedge_log([["b", "c"], {"a", "b"}, "a"], [["Y"], ["X"], ("X", "Y")], [3, 1, 2])
     assert lr.hyperedge_activity(log, "a", "X", time=3) == 2
