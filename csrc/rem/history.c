@@ -24,10 +24,11 @@ typedef struct {
 typedef struct {
     int32_t *actor, *dyad;
     int64_t size, events;
+    uint64_t *bits; /* the same actors as a bit each, once there are enough to repay the memory */
 } partners;
 
 struct lmx_rem_history {
-    int64_t actors, size;
+    int64_t actors, size, words;
     int directed;
     double half_life;
     partners *out, *in;
@@ -45,8 +46,8 @@ lmx_rem_history *lmx_rem_history_new(int64_t actors, int directed, double half_l
     partners *lists = calloc((size_t)(2 * actors + 1), sizeof *lists);
     int32_t *work = calloc((size_t)(3 * actors + 2), sizeof *work);
     if (h && lists && work) {
-        *h = (lmx_rem_history){.actors = actors, .directed = directed, .half_life = half_life,
-                               .out = lists, .in = lists + actors,
+        *h = (lmx_rem_history){.actors = actors, .words = actors / 64 + 1, .directed = directed,
+                               .half_life = half_life, .out = lists, .in = lists + actors,
                                .slot = work, .match = work + actors};
         return h;
     }
@@ -55,7 +56,8 @@ lmx_rem_history *lmx_rem_history_new(int64_t actors, int directed, double half_l
 }
 
 void lmx_rem_history_free(lmx_rem_history *h) {
-    for (int64_t a = 0; a < 2 * h->actors; a++) free(h->out[a].actor), free(h->out[a].dyad);
+    for (int64_t a = 0; a < 2 * h->actors; a++)
+        free(h->out[a].actor), free(h->out[a].dyad), free(h->out[a].bits);
     for (int64_t d = 0; d < h->size; d++) free(h->dyads[d].event);
     free(h->out), free(h->dyads), free(h->slot), free(h);
 }
@@ -79,7 +81,10 @@ INLINE dyad *find(const lmx_rem_history *h, int32_t s, int32_t r) {
     return at < list->size && list->actor[at] == r ? h->dyads + list->dyad[at] : NULL;
 }
 
-static int insert(partners *list, int32_t actor, int32_t number) {
+INLINE void mark(uint64_t *bits, int32_t k) { bits[k / 64] |= (uint64_t)1 << k % 64; }
+INLINE int marked(const uint64_t *bits, int32_t k) { return bits[k / 64] >> k % 64 & 1; }
+
+static int insert(partners *list, int32_t actor, int32_t number, int64_t words) {
     int64_t at = place_of(list, actor);
     int32_t **arrays[2] = {&list->actor, &list->dyad}, values[2] = {actor, number};
     for (int j = 0; j < 2; j++) {
@@ -90,6 +95,12 @@ static int insert(partners *list, int32_t actor, int32_t number) {
         *arrays[j] = array;
     }
     list->size++;
+    if (list->bits) {
+        mark(list->bits, actor);
+    } else if (4 * list->size >= words) {
+        if (!(list->bits = calloc((size_t)words, sizeof *list->bits))) return LMX_NO_MEMORY;
+        for (int64_t i = 0; i < list->size; i++) mark(list->bits, list->actor[i]);
+    }
     return LMX_OK;
 }
 
@@ -104,7 +115,8 @@ static int record(lmx_rem_history *h, int32_t s, int32_t r, double now) {
         h->dyads = d;
         int32_t number = (int32_t)h->size++;
         *(d += number) = (dyad){now, NULL, 0};
-        if (insert(h->out + s, r, number) || insert(h->in + r, s, number)) return LMX_NO_MEMORY;
+        if (insert(h->out + s, r, number, h->words) || insert(h->in + r, s, number, h->words))
+            return LMX_NO_MEMORY;
     }
     stamp *event = with_room(d->event, d->size, sizeof *event);
     if (!event) return LMX_NO_MEMORY;
@@ -162,11 +174,34 @@ INLINE int64_t intersect(const lmx_rem_history *h, const partners *a, const part
     return n;
 }
 
+INLINE int64_t ones(uint64_t x) {
+    x -= x >> 1 & 0x5555555555555555u;
+    x = (x & 0x3333333333333333u) + (x >> 2 & 0x3333333333333333u);
+    return (int64_t)(((x + (x >> 4)) & 0x0F0F0F0F0F0F0F0Fu) * 0x0101010101010101u >> 56);
+}
+
+/* How many actors other than s and r are in both lists, of which `many` has bits. */
+WIDE static int64_t common(const partners *few, const partners *many, int64_t words, int32_t s,
+                           int32_t r) {
+    int64_t n = 0;
+    if (!few->bits) {
+        for (const int32_t *k = few->actor; k < few->actor + few->size; k++)
+            n += marked(many->bits, *k) & (*k != s) & (*k != r);
+        return n;
+    }
+    for (int64_t w = 0; w < words; w++) n += ones(few->bits[w] & many->bits[w]);
+    n -= marked(few->bits, s) & marked(many->bits, s);
+    return n - (r != s && marked(few->bits, r) && marked(many->bits, r));
+}
+
 /* The third actors that have a first leg in a and a second leg in b. */
 static items two_paths(const lmx_rem_history *h, const partners *a, const partners *b, int32_t s,
                        int32_t r, int suffix, double since, double now, int variant) {
     items found = {0, -INFINITY, INFINITY, 0};
     int dated = suffix || variant > LMX_REM_BINARY;
+    const partners *few = a->size < b->size ? a : b, *many = few == a ? b : a;
+    if (!few->size) return found;
+    if (!dated && many->bits) return (items){.count = (double)common(few, many, h->words, s, r)};
     for (int64_t n = intersect(h, a, b), m = 0; m < n; m++) {
         int32_t i = h->match[2 * m], j = h->match[2 * m + 1];
         if (a->actor[i] == s || a->actor[i] == r) continue;

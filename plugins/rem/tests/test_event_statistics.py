@@ -93,6 +93,21 @@ def test_every_statistic_equals_a_brute_force_count(seed, directed):
         np.testing.assert_array_equal(alone[name], data[name])
 
 
+def test_two_path_counts_among_many_actors_equal_matrix_products():
+    """Hubs keep their partners as bits too, and the others as lists only."""
+    rng, actors = np.random.default_rng(0), 1500
+    pairs = (actors * rng.random((2, 6000)) ** 3).astype(int)
+    log = pd.DataFrame({"sender": pairs[0], "receiver": pairs[1], "time": 0})
+    ties = np.zeros((actors, actors))
+    ties[*pairs] = 1
+    s, r = np.hstack([pairs[:, :300], rng.permuted(pairs[:, :300], axis=1), [[0], [0]]])
+    third = (np.arange(actors) != s[:, None]) & (np.arange(actors) != r[:, None])
+    rows = pd.DataFrame({"sender": s, "receiver": r, "time": 1})
+    found = lr.endogenous_features(rows, ["transitivity_count", "sending_balance_count"], log)
+    assert found["transitivity_count"].tolist() == (ties[s] * ties.T[r] * third).sum(1).tolist()
+    assert found["sending_balance_count"].tolist() == (ties[s] * ties[r] * third).sum(1).tolist()
+
+
 def test_controls_are_distinct_and_never_fire_at_that_time():
     log = random_log(ticks=20)
     data = lr.case_control(log, n_controls=6, seed=0)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from longmix import LongmixError
 from longmix.parameters import Floats
 from longmix.solver import Factor, moment_starts
-from longmix_mixture import Likelihood, Parameters
+from longmix_mixture import Evaluation, Likelihood, Parameters
 
 LLOYD_STEPS = 4
 
@@ -44,6 +44,12 @@ def _k_means(points: Floats, classes: int, rng: np.random.Generator) -> NDArray[
         indicators = member == np.arange(classes)[:, None]
         centres = indicators @ points / np.maximum(indicators.sum(axis=1), 1)[:, None]
     return member
+
+
+def _losses(at: Evaluation) -> Floats:
+    """Of log-likelihood, if each class gave up its share to the others. A duplicate's is none."""
+    others = np.maximum(1 - at.probabilities, 1e-10)
+    return (np.log(others.mean(axis=1)) - np.log(others).mean(axis=1)) * others.shape[1]
 
 
 class Starts:
@@ -129,14 +135,15 @@ class Starts:
         return likelihood.pack(Parameters(coefficients, theta, shape, logits))
 
     def move(self, x: Floats, number: int, rng: np.random.Generator) -> Floats:
-        """From an optimum: one class is dissolved, and founded again within another. In turn it
-        takes a slice of that one, or the neighbours of a person who is far from their class.
+        """From an optimum: a class that adds little is dissolved, and founded again in another. In
+        turn it takes a slice of that one, or the neighbours of a person far from their class.
         """
         likelihood, panel = self._likelihood, self._likelihood.panel
         at = likelihood.evaluate(x)
         coefficients, theta, shape, logits = at.parameters
-        joint, chances = at.log_densities + at.log_priors, (at.probabilities.sum(axis=1) + 1) ** -1
+        chances = 1 / (5 + _losses(at))
         moved = rng.choice(likelihood.classes, p=chances / chances.sum())
+        joint = at.log_densities + at.log_priors
         joint[moved] = -np.inf
         member = joint.argmax(axis=0)
         distances = at.distances[member, np.arange(panel.persons)] / panel.sizes

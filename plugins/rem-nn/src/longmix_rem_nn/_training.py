@@ -32,7 +32,7 @@ class Sample:
 
     def take(self, strata: NDArray[np.int64]) -> Sample:
         own, rows = self.strata.take(strata)
-        return Sample(own, self.x.take(rows, axis=1))
+        return Sample(own, self.x.T.take(rows, axis=0).T)
 
     def cut(self, edges: Sequence[int]) -> list[Sample]:
         """Between consecutive edges, which number strata."""
@@ -88,6 +88,8 @@ def train(
     gradient, mean, square = np.zeros((3, len(weights)))
     batch = min(options.batch_strata or size, size)
     batches, held_out = [training.chunks()], validation and validation.chunks()
+    if batch < size:  # each row's inputs together, for the shuffles
+        training = Sample(training.strata, np.asfortranarray(training.x))
     losses: list[tuple[float, float]] = []
     steps, best, best_loss, best_weights = 0, 0, np.inf, weights
     for epoch in range(1, options.epochs + 1):
