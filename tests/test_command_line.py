@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -226,3 +227,29 @@ def test_a_long_stage_is_announced_on_standard_error(capsys, monkeypatch):
         while not (printed := capsys.readouterr()).err:
             time.sleep(0.01)
     assert printed == ("", "Fitting ...\n")
+
+
+@pytest.mark.parametrize("option", ["--report", "--output", "--save"])
+def test_ctrl_c_while_writing_leaves_the_old_file_and_no_other(run, tmp_path, monkeypatch, option):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    (old := tmp_path / ("b.html" if option == "--report" else "b.csv")).write_text("old")
+    monkeypatch.setattr("os.fsync", interrupt)
+    result = run("fit", "a.csv", "y ~ x", option, old.name)
+    assert (result.status, result.err, old.read_text()) == (130, "", "old")
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_ctrl_c_needs_no_python_while_a_file_is_read(run, monkeypatch):
+    """A reader in another language may hold the interpreter for long."""
+    inherited, handlers = signal.signal(signal.SIGINT, signal.default_int_handler), []
+
+    def read(*_):
+        handlers.append(signal.getsignal(signal.SIGINT))
+        return DATA
+
+    monkeypatch.setattr(longmix.files, "read", read)
+    run("fit", "a.csv", "y ~ x")
+    handlers.append(signal.signal(signal.SIGINT, inherited))
+    assert handlers == [signal.SIG_DFL, signal.default_int_handler]

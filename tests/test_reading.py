@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -273,3 +274,41 @@ def test_written_text_cannot_become_a_formula(tmp_path):
         .to_python()
     )
     assert [row[0] for row in rows] == ["=name", *texts]
+
+
+@pytest.mark.parametrize("suffix", ["ods", "xlsm", "xls", "por", "zsav", "sas7bdat"])
+def test_a_file_that_another_program_wrote(suffix):
+    """DATA, saved by LibreOffice 7.4 with merged ids, formulas and an error cell; by PSPP 1.6 with
+    value labels and a code for missing; and by haven 2.5.5.
+    """
+    table = files.read(Path(__file__).with_name("test_reading_files") / f"trial.{suffix}", WANTED)
+    assert_clean(table.assign(arm=table["arm"].astype(str).str.replace("drug", "drüg")))
+    assert table["day"].dtype.kind == "M"
+
+
+def test_letters_that_a_portable_file_has_lost_are_refused(read):
+    content = (Path(__file__).with_name("test_reading_files") / "trial.por").read_bytes()
+    with pytest.raises(LongmixError, match=r"'id' has letters.*\.sav"):
+        read(content.replace(b"4/P2", b"4/\xfc2"), name="a.por")
+
+
+def test_durations_of_over_a_day_as_opendocument_has_them(read):
+    table = read("t,y\n10:30:00,1\nPT26H30M00S,2\n", Columns(["t"], times={"t"}))
+    assert table["t"].dt.total_seconds().tolist() == [10.5 * 3600, 26.5 * 3600]
+
+
+def test_a_file_of_several_blocks(read, monkeypatch):
+    monkeypatch.setattr("longmix.files._delimited.BLOCK", 200)
+    assert_clean(read(CLEAN))
+    with pytest.raises(LongmixError, match=r"Row 33 .* 6 fields"):
+        read(CLEAN.rstrip() + ",7\n")
+    with pytest.raises(LongmixError, match="quote in row 2"):
+        read(f'{HEADER}\n"' + BODY.replace('"drüg, 5 mg"', "drug"))
+
+
+def test_a_replaced_file_keeps_its_permissions_and_links(tmp_path):
+    (target := tmp_path / "a.csv").touch(0o600)
+    (link := tmp_path / "b.csv").symlink_to(target)
+    files.write(DATA, link)
+    assert_clean(files.read(target, WANTED))
+    assert target.stat().st_mode & 0o777 == 0o600

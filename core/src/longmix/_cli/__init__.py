@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -13,6 +15,7 @@ import typer
 from longmix._cli.app import run
 from longmix.errors import LongmixError, LongmixWarning, printable
 
+INTERRUPTED = 130
 _ORDER = "pandas.Categorical(..., categories=[...], ordered=True)"
 
 
@@ -37,11 +40,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             encoding = "utf-8" if stream.encoding in ("ascii", "ANSI_X3.4-1968") else None
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    atexit.register(gc.freeze)  # the last collection would only delay the exit
     logging.getLogger("longmix").addHandler(notes := _Notes())
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", LongmixWarning)
             status = run(arguments)
+    except KeyboardInterrupt:
+        return INTERRUPTED
     except typer.TyperException as error:
         _say("Error", f"{getattr(error, 'format_message', error.__str__)()} See --help.")
         return 2

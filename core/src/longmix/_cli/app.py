@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import gc
 import importlib.machinery
 import importlib.metadata
 import importlib.util
@@ -19,6 +20,7 @@ import typer.core
 
 import longmix
 from longmix._cli import commands
+from longmix.cli._output import killable
 from longmix.errors import LongmixError
 
 Command = Callable[..., None]
@@ -100,6 +102,16 @@ class _Passing(typer.core.TyperCommand):
             )
 
 
+def _import_libraries() -> None:
+    """They make many objects and no garbage, so the collector is kept from scanning them."""
+    if "pandas" not in sys.modules:
+        gc.disable()
+        with killable():  # an extension module would turn Ctrl-C into an ImportError
+            importlib.import_module("longmix.results")
+        gc.freeze()
+        gc.enable()
+
+
 def _with_groups(command: Command) -> Command:
     """The command with each dataclass among its parameters spread into options."""
     own = inspect.signature(command, eval_str=True).parameters
@@ -114,6 +126,7 @@ def _with_groups(command: Command) -> Command:
     def spread_out(**given: Any) -> None:
         for name, (cls, fields) in groups.items():
             given[name] = cls(**{field: given.pop(field) for field in fields})
+        _import_libraries()
         command(**given)
 
     spread_out.__doc__ = inspect.cleandoc(command.__doc__ or "").replace(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import longmix
-from longmix.cli._output import stage
+from longmix.cli._output import killable, stage
 from longmix.errors import LongmixError, counted
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Reading:
             "skip_rows": frozenset(ranges("--skip-rows", self.skip_rows)),
         }
         options = longmix.files.Options(**{k: v for k, v in given.items() if v is not None})
-        with stage(f"Reading {file}"):
+        with killable(), stage(f"Reading {file}"):
             return longmix.files.read(file, columns, options)
 
 

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import math
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -32,6 +33,20 @@ def stage(doing: str) -> Iterator[None]:
     finally:
         timer.cancel()
         timer.join()
+
+
+@contextlib.contextmanager
+def killable() -> Iterator[None]:
+    """For work that writes nothing: Ctrl-C ends the process even within a library's own code."""
+    ours = threading.current_thread() is threading.main_thread()
+    if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _same(first: Path, second: Path) -> bool:

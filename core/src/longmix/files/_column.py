@@ -16,7 +16,7 @@ from longmix._labels import canonical, folded, lookalikes
 from longmix._tables import EXACT
 from longmix.errors import LongmixError, quoted
 from longmix.files._dates import looks_like_dates, read_dates
-from longmix.files._grid import SPACE, flags
+from longmix.files._grid import flags, trimmed
 from longmix.files._numbers import Numbers
 from longmix.files._request import Columns, Options
 from longmix.parameters import Floats
@@ -68,6 +68,8 @@ class ColumnReader:
         if content in ("floating", "integer") and not (column.dropna().abs() >= EXACT).any():
             values = column.to_numpy(float, True, np.nan)
             column = pd.Series(_narrowest(self._blanked(values)))
+        elif content == "date":
+            column = pd.to_datetime(column)
         elif content == "time":
             column, content = column.map(str, na_action="ignore"), "string"
         if content != "string" and not self._is_declared():
@@ -75,14 +77,15 @@ class ColumnReader:
         text = pa.array(column.astype("string").array, pa.string(), from_pandas=True)
         text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
         parsed = name in (*options.numbers, *self.wanted.verbatim)
-        return self.text(pc.utf8_trim(text, SPACE), parse=parsed)
+        return self.text(trimmed(text), parse=parsed)
 
     def text(self, text: pa.Array, stored: Floats | None = None, *, parse: bool = True) -> Any:
         """From trimmed cells. `stored` has the values of those that a workbook holds as numbers."""
         name, wanted, options = self.name, self.wanted, self.options
         if wanted.is_copied(name):
             return text.to_pandas().array
-        text = pc.if_else(pc.is_in(text, pa.array(options.blanks, pa.string())), None, text)
+        if (blank := pc.is_in(text, pa.array(options.blanks, pa.string()))).true_count:
+            text = pc.if_else(blank, None, text)
         if text.null_count == len(text):
             return np.full(len(text), np.nan)
         if self._is_declared():
@@ -114,8 +117,8 @@ class ColumnReader:
             written = pc.if_else(np.isnan(stored), text, None)
         if (values := self.numbers.plain(written)) is None:
             codes, labels = _distinct(written)
-            each = self.numbers.each(name, pa.array(labels[~labels.str.fullmatch(_NO_NUMBER)]))[0]
             absent = np.asarray(labels.str.fullmatch(_NO_NUMBER))
+            each = self.numbers.each(name, pa.array(labels[~absent]))[0]
             if np.isnan(each).any() or (stored is None and absent.all()):
                 return self._stray(text, labels[~absent][np.isnan(each)])
             values = np.full(len(labels) + 1, np.nan)
@@ -149,10 +152,9 @@ class ColumnReader:
             return False
         if is_factor and (np.abs(values) >= EXACT).any():
             return True
-        padded = flags(pc.match_substring_regex(text.unique(), _PADDED)).any()
-        if not padded or len(text.unique().drop_null()) == len(
-            np.unique(values[~np.isnan(values)])
-        ):
+        spellings = text.unique().drop_null()
+        padded = flags(pc.match_substring_regex(spellings, _PADDED)).any()
+        if not padded or len(spellings) == len(np.unique(values[~np.isnan(values)])):
             return False
         if not is_factor:
             pairs = pd.Series(text.to_pandas().array, values).dropna().drop_duplicates()
@@ -172,9 +174,7 @@ class ColumnReader:
             )
         if parse and labels.str.fullmatch(_WHOLE).all():
             values = labels.str.replace(",", ".").astype(float).to_numpy()
-            if len(np.unique(values)) == len(
-                labels.str.replace(r"[.,]0$", "", regex=True).unique()
-            ):
+            if len(np.unique(values)) == labels.str.replace(r"[.,]0$", "", regex=True).nunique():
                 return _narrowest(np.append(values, np.nan)[codes])
         return self._words(codes, labels)
 

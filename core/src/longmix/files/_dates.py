@@ -19,7 +19,7 @@ _DAYS = (
 _HOURS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", ":%H:%M:%S")
 _ISO = r"\d{4}-\d\d-\d\d(?:[T ].*)?|(?:19|20)\d{6}"
 _ZONED = r".*:\d\d(?:\.\d+)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)"
-_DURATION = r"(?:-?\d+ days? )?\d+:\d\d(?::\d\d(?:\.\d+)?)?"
+_DURATION = r"(?:-?\d+ days? )?\d+:\d\d(?::\d\d(?:\.\d+)?)?|PT\d+H\d+M[\d.]+S"
 _DATE = (
     r"\d{1,4}[-/. ]?(?:\d\d?[-/.]|[A-Za-z]{3,9}[-/. ]?)\d{1,4}\b.*|[A-Za-z]{3,9} \d\d?,? \d{4}.*"
 )
@@ -44,6 +44,8 @@ def _spellings(label: str) -> list[str]:
 def read_dates(name: str, labels: pd.Index, given: str | None) -> pd.Index:
     """Timestamps or durations. Zoned times become UTC."""
     if not given and labels.str.fullmatch(_DURATION).all():
+        # OpenDocument writes a duration of over a day as in PT26H30M00S.
+        labels = labels.str.replace(r"PT(\d+)H(\d+)M(.*)S", r"\1:\2:\3", regex=True)
         return pd.to_timedelta(labels.where(labels.str.count(":") == 2, labels + ":00"))
     zoned = labels.str.fullmatch(_ZONED)
     if zoned.any() and not zoned.all():

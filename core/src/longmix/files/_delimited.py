@@ -18,11 +18,12 @@ import pyarrow.csv
 from bs4.dammit import UnicodeDammit
 
 from longmix.errors import LongmixError
-from longmix.files._grid import HEADER_ROWS, SPACE, Grid, best_header, is_footnote
+from longmix.files._grid import HEADER_ROWS, SPACE, Grid, best_header, is_footnote, trimmed
 from longmix.files._request import Columns, Options, logger
 
 DELIMITERS = ",;\t|"
 LONGEST_FIELD = 2**31 - 1
+BLOCK = 2**24  # bytes that Arrow parses before it listens for Ctrl-C; no row may be longer
 
 
 def _text(path: Path, encoding: str | None) -> str:
@@ -97,23 +98,25 @@ def read_delimited(path: Path, wanted: Columns, options: Options) -> Grid:
         return "skip"
 
     names = [str(at) for at in range(len(header))]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(body or b"\n"),
-        pyarrow.csv.ReadOptions(
-            use_threads=False, column_names=names, block_size=min(len(body) + 16, 2**30)
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body or b"\n"),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=BLOCK),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        _check_quotes(body.decode(), delimiter, above, path)
+        raise
     size = len(table) + len(uneven)
     if b'"' in body and max(body.count(b"\n"), body.count(b"\r")) > size:
         _check_quotes(body.decode(), delimiter, above, path)
-    cells = [pc.utf8_trim(column.combine_chunks(), SPACE) for column in table.columns]
+    cells = [trimmed(column.combine_chunks()) for column in table.columns]
     if b'"' in body and f'{delimiter} "'.encode() in body:  # to Arrow, these quotes are text
         cells = [pc.replace_substring_regex(column, r'^"(.*)"$', r"\1") for column in cells]
     rows = np.arange(above + 1, above + 1 + size)

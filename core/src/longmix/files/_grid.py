@@ -62,6 +62,12 @@ def flags(mask: Any) -> NDArray[np.bool_]:
     return mask.fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Without spaces around the text. A column of printable ASCII without any is not copied."""
+    characters = np.frombuffer(cells.buffers()[2] or b"", np.int8)
+    return cells if characters.min(initial=127) > ord(" ") else pc.utf8_trim(cells, SPACE)
+
+
 def best_header(rows: Iterable[tuple[Any, list[str]]], wanted: Columns) -> tuple[Any, list[str]]:
     """The first row that names the most wanted columns; of those, the one with most cells."""
     best: tuple[Any, list[str]] = None, []

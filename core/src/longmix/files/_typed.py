@@ -57,6 +57,11 @@ def read_statistical(path: Path, wanted: Columns, options: Options) -> dict[str,
         column = frame[own].infer_objects()
         if column.dtype.kind == "f":
             column = column.mask(column.isin(pd.to_numeric(options.blanks, errors="coerce")))
+        elif suffix == ".por" and column.astype("string").str.contains("\ufffd").any():
+            raise LongmixError(
+                f"'{name}' has letters that a portable file cannot hold, so different labels may "
+                "have become one. Save the data as .sav."
+            )
         as_codes = name in (*options.numbers, *wanted.ids, *wanted.verbatim)
         if own in labels and not wanted.is_copied(name):
             column = _labelled(name, column, labels[own], options, as_codes=as_codes)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import io
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from longmix.archive import replacing
 from longmix.errors import LongmixError
 
 WRITTEN = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -82,9 +82,5 @@ def write(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         content = as_csv(table, "," if suffix == ".csv" else "\t")
         if not content.isascii():
             content = "\ufeff".encode() + content  # or Excel takes it for the local encoding
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            (draft := Path(folder, path.name)).write_bytes(content)
-            draft.replace(path)
-    except OSError as error:
-        raise LongmixError(f"{path} cannot be written: {error.strerror}. Check the path.") from None
+    with replacing(path) as file:
+        file.write(content)
