@@ -267,3 +267,45 @@ def test_between_within_df_without_coefficients():
     table = longmix.fit("y ~ 0 + (1 | id)", data).tidy(df="between-within")
     assert table.empty
     assert "df" in table
+
+
+def test_a_ratio_keeps_the_names_of_its_levels_and_is_drawn_about_one():
+    from matplotlib.figure import Figure
+
+    from longmix_report import plot_means
+
+    data = CBPP.assign(stage=np.where(CBPP["period"] > 2, "3 - 4", "1 - 2"))
+    fit = longmix.fit("binomial(incidence, size) ~ stage + (1 | herd)", data, family="binomial")
+    table = fit.means("stage").contrast(ratio=True)
+    assert table["contrast"].tolist() == ["3 - 4 / 1 - 2"]
+    assert plot_means(table, ax=Figure()).lines[-1].get_ydata() == [1, 1]
+
+
+def test_a_random_intercept_is_tested_beside_a_smooth():
+    data = longmix.simulate_panel(40, 5, family="poisson", intercept_sd=0.3, seed=1)
+    small, large = (
+        longmix.fit(f"y ~ s(x, k=5){more}", data, family="poisson") for more in ("", " + (1 | id)")
+    )
+    wanted = stats.chi2.sf(2 * (large.loglik - small.loglik), 1) / 2
+    assert longmix.compare(small, large).p_value == pytest.approx(wanted)
+
+
+def test_pooling_passes_on_the_warnings_of_its_fits():
+    from longmix_inference import pool
+
+    with pytest.warns(longmix.LongmixWarning, match="not converged"):
+        unfinished = herds(max_iterations=1)
+    assert "not converged" in pool([herds(), unfinished]).notes[1]
+
+
+@pytest.mark.parametrize("job", ["CR2", "impute"])
+def test_long_series_give_the_same_in_their_own_thread(job, monkeypatch):
+    data = longmix.simulate_panel(10, 8, structure="ar1", missing=0.2, seed=1)
+
+    def result():
+        fit = longmix.fit("y ~ time + ar1(time | id)", data)
+        return fit.tidy(vcov="CR2") if job == "CR2" else fit.impute(2, seed=1).values
+
+    wanted = result()
+    monkeypatch.setattr("longmix_inference._rows.LONG_BLOCK", 2)
+    assert_allclose(result(), wanted, rtol=1e-12)

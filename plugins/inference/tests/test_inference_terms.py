@@ -219,3 +219,18 @@ def test_tables_pickle_and_keep_labels_as_text():
 def test_refusals(call, message):
     with pytest.raises(LongmixError, match=message):
         call(fit("a + b + x"))
+
+
+def test_a_difference_that_the_formula_rules_out_is_zero_and_untested():
+    table = fit("a + np.log(x)").means("a", slope="x").contrast()
+    assert (table[["estimate", "se", "lower", "upper"]] == 0).all(axis=None)
+    assert table["p_value"].isna().all()
+    assert "interaction" in table.notes[-1]
+    tiny = longmix.fit("y ~ a * x + (1 | id)", DATA.assign(x=DATA.x * 1e-9 + 1e-6))
+    found = tiny.means("a", slope="x").contrast(control="p", adjust="none")
+    assert_allclose(found["p_value"], tiny.tidy()["p_value"].iloc[-2:], rtol=1e-4)
+
+
+def test_dunnetts_method_has_a_limit():
+    with pytest.raises(LongmixError, match=r"up to 500 .*'holm'"):
+        fit("x").contrast([[1, at] for at in range(501)], adjust="dunnett")

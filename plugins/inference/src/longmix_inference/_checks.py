@@ -78,11 +78,6 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         )
 
 
-def check_level(level: float) -> None:
-    if not (isinstance(level, float) and 0 < level < 1):
-        raise LongmixError(f"level={level!r} is not valid. Give a share such as 0.95.")
-
-
 def check_variable(name: Any, known: Collection[str], where: str) -> None:
     if not isinstance(name, str) or name not in known:
         raise LongmixError(
@@ -138,6 +133,7 @@ def gaussian_solution(fit: Fit, what: str, remedy: str) -> GaussianSolution:
         if fit.approximation == "exact":
             remedy = "This one answers from saved numbers alone: fit the model again."
         raise LongmixError(
-            f"{what} needs an exact fit of a Gaussian model with the identity link. {remedy}"
+            f"{what} needs an exact fit of an uncensored Gaussian model with the identity link. "
+            f"{remedy}"
         )
     return fit.solution

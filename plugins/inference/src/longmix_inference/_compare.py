@@ -142,7 +142,7 @@ def _check_likelihood(fit: Any) -> None:
 def _same_rows(small: Fit, large: Fit) -> Rows:
     """For each row of the smaller fit, its position in the larger."""
     a, b = small.design, large.design
-    labels = [d.used.index if d.used.rows is None else d.used.index[d.used.rows] for d in (a, b)]
+    labels = [d.used.index[d.used.positions] for d in (a, b)]
     matches = [np.arange(a.n_obs)]
     if not labels[0].equals(labels[1]) and labels[0].is_unique and labels[1].is_unique:
         matches.insert(0, labels[1].get_indexer(labels[0]))

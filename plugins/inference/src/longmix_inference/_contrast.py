@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from longmix import Fit, LongmixError
-from longmix.errors import quoted, suggestion
+from longmix.errors import check_share, quoted, suggestion
 from longmix.parameters import Floats
 from longmix.results import wald
-from longmix_inference._checks import check_choice, check_level, public
+from longmix_inference._checks import check_choice, public
 from longmix_inference._multiplicity import ADJUSTMENTS, adjust_family, adjustment_note
 from longmix_inference._noted import Noted
 from longmix_inference._uncertainty import Uncertainty, estimable, estimable_part
@@ -41,7 +41,7 @@ def contrast(
         df, vcov: as in `Fit.tidy`.
         adjust: "none", "holm", "bonferroni" or "dunnett" (the multivariate t).
     """
-    check_level(level)
+    check_share("level", level)
     check_choice("joint", joint, (False, True))
     check_choice("adjust", adjust, ("none",) if joint else ADJUSTMENTS[1:])
     uncertainty, basis = Uncertainty(fit, "A contrast", df, vcov), fit.design.basis

@@ -13,13 +13,14 @@ import pandas as pd
 from scipy import special
 
 from longmix import Fit, LongmixError
+from longmix.errors import check_share
 from longmix.optimize import STEP, differences
 from longmix.parameters import Floats
 from longmix.results import wald
-from longmix_inference._checks import check_level, check_rows, kept, public
+from longmix_inference._checks import check_rows, kept, public
 from longmix_inference._noted import Noted
 from longmix_inference._rows import RowCovariance
-from longmix_inference._scales import plain_link, unit_arguments
+from longmix_inference._scales import is_plain, unit_arguments
 
 _THRESHOLD_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 
@@ -40,9 +41,7 @@ def variance_explained(fixed: Floats, latent: float, residual: float) -> pd.Seri
 def _fixed_part(fit: Fit) -> Floats:
     """With any smooths."""
     design = fit.design
-    coef = np.zeros(len(design.fixed.names))
-    coef[design.basis.kept] = fit.solution.coef
-    linear = design.fixed.times(coef)
+    linear = design.fixed_part(fit.solution.coef)
     if design.spanning:
         linear += np.hstack([p.loadings for p in design.spanning]) @ fit.posterior.spanning_means()
     return linear
@@ -69,8 +68,12 @@ def _variances(fit: Fit, theta: Floats) -> tuple[dict[str, float], float, float]
 def _observation_variance(fit: Fit, latent: float) -> float:
     """What the family adds, on the link scale (Nakagawa, Johnson and Schielzeth 2017)."""
     design, family = fit.design, fit.design.model.family
-    if not family.absorbs_intercept:  # thresholds leave the latent variable as it is
-        plain_link(fit, "A share of variance", "Read fit.variance_components instead.")
+    if not (family.absorbs_intercept or is_plain(fit)):  # thresholds leave the latent scale be
+        raise LongmixError(
+            "A share of variance needs a mean that follows from the linear predictor alone, but "
+            f"that of this {design.model.family_name} model has further parameters. Read "
+            "fit.variance_components instead."
+        )
     if family.link in _THRESHOLD_VARIANCES and (family.takes_labels or family.row_arguments):
         return _THRESHOLD_VARIANCES[family.link]
     eta = _fixed_part(fit) + (0 if design.offset is None else design.offset)
@@ -103,7 +106,7 @@ def icc(fit: Fit, *, level: float = 0.95) -> pd.DataFrame:
 
     Intervals are by the delta method on the logit scale.
     """
-    check_level(level)
+    check_share("level", level)
     table, model = _shares(fit), fit.design.model
     estimate, se = table.to_numpy().T
     logit = wald(special.logit(estimate), se / (estimate * (1 - estimate)), se * np.inf, level)
@@ -131,10 +134,8 @@ def _shares(fit: Fit) -> pd.DataFrame:
     se = np.full(len(estimate), np.nan)
     steps = STEP * np.where((covariance.roots > 0) & (theta != 0), np.abs(theta), 1.0)
     slopes = differences(shares, theta, steps)
-    open_ = np.abs(solution.undetermined() @ slopes) > 1e-5 * np.abs(
-        solution.undetermined()
-    ) @ np.abs(slopes)
-    estimate[open_.any(axis=0)] = np.nan
+    null = solution.undetermined()
+    estimate[(np.abs(null @ slopes) > 1e-5 * np.abs(null) @ np.abs(slopes)).any(axis=0)] = np.nan
     if fit.design.model.spec.se:
         se = np.sqrt(np.abs((slopes * (solution.theta_vcov() @ slopes)).sum(axis=0)))
         se[~((estimate > 0) & (estimate < 1))] = np.nan

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from longmix import Fit, LongmixError
 from longmix.design import Design, Grouping, value_per_level
-from longmix.errors import counted, listing, quoted
+from longmix.errors import check_count, counted, listing, quoted
 from longmix.parameters import Floats
 from longmix.results import GaussianSolution
 from longmix.solver import Effects
@@ -31,7 +31,7 @@ from longmix_inference._checks import (
     public,
 )
 from longmix_inference._imputations import Imputations
-from longmix_inference._rows import RowCovariance, Rows, batches, check_size, replayed
+from longmix_inference._rows import RowCovariance, Rows, abandonable, batches, check_size, replayed
 from longmix_inference._schedule import Schedule, schedule
 from longmix_inference._uncertainty import estimable
 from longmix_inference._variables import position
@@ -63,7 +63,7 @@ def impute(
         visits: their order, where that column is text.
         add_visits: whether a visit that other subjects have is missing where its row is absent.
     """
-    solution = gaussian_solution(fit, "Imputation", "Impute from a Gaussian model.")
+    solution = gaussian_solution(fit, "Imputation", "Pool imputations made elsewhere with pool().")
     check_no_smooths(fit, "Imputation")
     check_choice("add_visits", add_visits, (True, False))
     if (
@@ -77,11 +77,7 @@ def impute(
         )
     planned = schedule(fit.design, time, add_visits)
     missing = np.isnan(planned.response)
-    if not isinstance(draws, int | np.integer) or not 2 <= draws <= MAX_VALUES / missing.sum():
-        raise LongmixError(
-            f"draws={draws!r} is not valid. Give a whole number from 2 to "
-            f"{MAX_VALUES // missing.sum():,.0f}."
-        )
+    check_count("draws", draws, 2, int(MAX_VALUES / missing.sum()))
     try:
         rng = np.random.default_rng(seed)
     except (TypeError, ValueError):
@@ -124,17 +120,15 @@ class Step:
     def fill(
         self, rng: np.random.Generator, covariance: RowCovariance, mean: Floats, values: Floats
     ) -> None:
-        for rows in self.batches:
+        def drawn(noise: Floats, rows: Rows) -> Floats:
             known, lower = self.known[rows], np.linalg.cholesky(covariance.blocks(rows))
             residual = np.where(known, values[rows] - mean[rows], 0.0)[:, :, None]
-            innovations = np.where(
-                known[:, :, None],
-                np.linalg.solve(lower, residual),
-                rng.standard_normal(residual.shape),
-            )
-            values[rows] = np.where(
-                known, values[rows], mean[rows] + (lower @ innovations)[:, :, 0]
-            )
+            innovations = np.where(known[:, :, None], np.linalg.solve(lower, residual), noise)
+            return np.where(known, values[rows], mean[rows] + (lower @ innovations)[:, :, 0])
+
+        for rows in self.batches:
+            noise = rng.standard_normal((*rows.shape, 1))
+            values[rows] = abandonable(functools.partial(drawn, noise), rows)
 
 
 class Sampler:
@@ -208,10 +202,7 @@ class Sampler:
 
         values = self._planned.response.copy()
         for step, columns in zip(self._steps, self._means, strict=True):
-            covariance, mean = (
-                RowCovariance(self._solution.solver, theta, step.design),
-                columns @ coef,
-            )
+            covariance, mean = RowCovariance(solution.solver, theta, step.design), columns @ coef
             for effects, drawn in shared.items():
                 codes, loadings = covariance.loadings.pop(effects)
                 mean += (loadings * drawn[codes]).sum(axis=1)
@@ -224,10 +215,8 @@ class Sampler:
         """Standardized effects given the data: a free draw, plus the posterior mean for the data
         less the response that goes with that draw.
         """
-        covariance, observed = (
-            RowCovariance(self._solution.solver, theta, self._own),
-            self._observed,
-        )
+        solver, observed = self._solution.solver, self._observed
+        covariance = RowCovariance(solver, theta, self._own)
         drawn, simulated = {}, mean.copy()
         loadings = {effects: covariance.loadings.pop(effects) for effects in self._shared}
         for effects, (codes, z) in loadings.items():
@@ -236,7 +225,7 @@ class Sampler:
             )
             simulated += (z * drawn[effects][codes]).sum(axis=1)
         self._free.fill(rng, covariance, simulated.copy(), simulated)
-        solver, gaps = self._solution.solver, (self._planned.response - simulated)[observed]
+        gaps = (self._planned.response - simulated)[observed]
         solved = solver.restore(solver.factor(theta).solve(solver.arrange(gaps)))
         for effects, (codes, z) in loadings.items():
             np.add.at(drawn[effects], codes[observed], z[observed] * solved[:, None])

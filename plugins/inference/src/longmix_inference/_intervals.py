@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import special
 
 from longmix import Fit, LongmixError
-from longmix.errors import quoted
+from longmix.errors import check_share, quoted
 from longmix.parameters import Autocorrelations, CorrelationMatrix, Floats, Interval, Positive
 from longmix.solver import Covariance
-from longmix_inference._checks import check_choice, check_level, check_testable, kept, public
+from longmix_inference._checks import check_choice, check_testable, kept, public
 from longmix_inference._noted import Noted
 from longmix_inference._profile import Profile, Range
 from longmix_inference._variables import as_names
@@ -38,7 +38,7 @@ def intervals(
         parameters: only those with these names, or of these terms or groups.
     """
     check_choice("method", method, _NOTES)
-    check_level(level)
+    check_share("level", level)
     check_testable(fit, "An interval")
     table, ranges = fit.variance_components, _ranges(fit)
     keys = table[["term", "group", "parameter"]]

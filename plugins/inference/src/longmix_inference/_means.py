@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from longmix import Fit, LongmixError, registry
-from longmix.errors import counted, listing, quoted
+from longmix.errors import check_share, counted, listing, quoted
 from longmix.links import LINKS
 from longmix.parameters import Floats
 from longmix.results import wald
-from longmix_inference._checks import check_choice, check_level, check_rows, check_variable, public
+from longmix_inference._checks import check_choice, check_rows, check_variable, public
 from longmix_inference._grid import Grid, further_predictors, model_rows
 from longmix_inference._multiplicity import ADJUSTMENTS, adjust_family, adjustment_note
 from longmix_inference._noted import Noted
@@ -31,6 +31,7 @@ from longmix_inference._variables import (
 )
 
 STEP = 1e-4  # of a covariate's SD, for slopes
+CANCELLED = 1e-9  # of the terms of a sum: what is left of them may be rounding
 MAX_CONTRASTS = 5_000
 
 
@@ -49,10 +50,26 @@ class Estimates:
             weights[:, 0] = 0  # it is held at 0
         return weights
 
+    def combined(self, matrix: Floats, *, offset: bool) -> Estimates:
+        """These weighted sums within each by-group. One that the model leaves no room for, as a
+        difference of slopes without an interaction, is 0 and not rounding, unless an offset enters.
+        """
+        width = self.gradients.shape[1]
+        grouped = self.gradients.reshape(-1, matrix.shape[1], width)
+        values = (self.values.reshape(len(grouped), -1) @ matrix.T).ravel()
+        gradients = matrix @ grouped
+        fixed = (np.abs(gradients) <= CANCELLED * (np.abs(matrix) @ np.abs(grouped))).all(axis=2)
+        gradients[fixed] = 0
+        values[fixed.ravel() & (not offset)] = 0
+        return Estimates(values, gradients.reshape(-1, width))
+
     def table(self, uncertainty: Uncertainty, level: float) -> pd.DataFrame:
         basis = uncertainty.fit.design.basis
-        se, df = uncertainty.singly(self.weights(uncertainty.fit))
+        se, df = uncertainty.singly(weights := self.weights(uncertainty.fit))
         table = wald(self.values, se, df, level)
+        if (fixed := ~weights.any(axis=1)).any():  # no coefficient enters, so there is no test
+            table.loc[fixed, ["df", "statistic", "p_value"]] = np.nan
+            table.loc[fixed, ["lower", "upper"]] = self.values[fixed, None].repeat(2, axis=1)
         if not (known := estimable(basis, self.gradients[:, : len(basis.transform)])).all():
             table[~known] = np.nan
         return table
@@ -113,10 +130,10 @@ class Means(Noted):
         """
         source = self._source
         df, vcov, default_level = source.options
-        check_level(level := default_level if level is None else level)
+        check_share("level", level := default_level if level is None else level)
         check_choice("across", across, (False, True))
         check_choice("ratio", ratio, (False, True))
-        labels, matrix, default = _comparisons(source, weights, control)
+        labels, matrix, default = _comparisons(source, weights, control, "/" if ratio else "-")
         groups = len(source.cells) // source.levels
         across = across and groups > 1
         adjust = (
@@ -136,11 +153,7 @@ class Means(Noted):
 
         moves = source.scale == "response" and not (ratio or is_plain(source.fit))
         uncertainty = Uncertainty(source.fit, "A contrast", df, vcov, moves=moves)
-        width = compared.gradients.shape[1]
-        differences = Estimates(
-            (compared.values.reshape(groups, -1) @ matrix.T).ravel(),
-            (matrix @ compared.gradients.reshape(groups, -1, width)).reshape(-1, width),
-        )
+        differences = compared.combined(matrix, offset=bool(source.fit.design.offsets))
         table = differences.table(uncertainty, level)
         gradients = differences.weights(source.fit)
         families = np.arange(len(table)).reshape(1 if across else groups, -1)
@@ -151,7 +164,6 @@ class Means(Noted):
         if ratio:
             table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
             table["se"] *= table["estimate"]
-            labels = [label.replace(" - ", " / ") if weights is None else label for label in labels]
             notes.append(f"Estimates are {family.ratio}s, tested on the {link} scale.")
         elif link != "identity":
             notes.append(f"Differences on the {source.scale} scale.")
@@ -168,7 +180,9 @@ class Means(Noted):
         return result
 
 
-def _comparisons(source: Source, weights: Any, control: Any) -> tuple[list[str], Floats, str]:
+def _comparisons(
+    source: Source, weights: Any, control: Any, sign: str
+) -> tuple[list[str], Floats, str]:
     """Labels, a row of weights for each, and the adjustment that suits them."""
     size, cells = source.levels, source.cells[source.factors].iloc[: source.levels]
     names = pd.Index([", ".join(map(str, cell)) for cell in cells.itertuples(index=False)])
@@ -212,14 +226,18 @@ def _comparisons(source: Source, weights: Any, control: Any) -> tuple[list[str],
     if control is not None:
         base = find(control)
         pairs = [(base, other) for other in range(size) if other != base]
-    labels = [f"{names[b]} - {names[a]}" for a, b in pairs]
+    labels = [f"{names[b]} {sign} {names[a]}" for a, b in pairs]
     matrix = np.array([unit[b] - unit[a] for a, b in pairs])
     return labels, matrix, "tukey" if control is None else "dunnett"
 
 
 def _gaps_note(table: pd.DataFrame) -> str:
-    gaps = table["estimate"].isna().any()
-    return "NaN marks what the data cannot determine, because of an empty cell." * bool(gaps)
+    notes = []
+    if table["estimate"].isna().any():
+        notes.append("NaN marks what the data cannot determine, because of an empty cell.")
+    if (table["se"] == 0).any():
+        notes.append("Where se is 0, the formula fixes the value: a test needs an interaction.")
+    return " ".join(notes)
 
 
 @public
@@ -244,7 +262,7 @@ def means(
         scale: "link" or "response".
         df, vcov: as in `Fit.tidy`.
     """
-    check_level(level)
+    check_share("level", level)
     check_choice("weights", weights, ("equal", "proportional"))
     check_choice("scale", scale, ("link", "response"))
     design, moves = fit.design, scale == "response" and not is_plain(fit)
@@ -304,7 +322,7 @@ def means(
         "The predictor's zero is that of the family's parameters, so only differences have a sense."
         * (design.model.family.absorbs_intercept and linear and not slope),
     ]
-    scale = f"{design.model.family.link}" if linear else "response"
+    scale = design.model.family.link if linear else "response"
     cells, levels = grid.cells(), int(np.prod([len(settings[name]) for name in names]))
     source = Source(
         fit, (df, vcov, level), groups, names, cells, levels, link, estimates, scale, notes

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from longmix import LongmixError
 from longmix.parameters import Floats
 
 Tail = Callable[[Floats, Floats], Floats]
@@ -19,6 +20,7 @@ Tail = Callable[[Floats, Floats], Floats]
 ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
 DIRECTIONS = 2**16
 BINS = 96
+MAX_DUNNETT = 500  # contrasts in a family: each costs a product with all directions
 LARGE_DF = 1e7  # stands for infinity
 
 
@@ -33,6 +35,11 @@ def adjust_family(
     rows, size = rows[present], int(present.sum())
     if method == "none" or size < 2:
         return
+    if method == "dunnett" and size > MAX_DUNNETT:
+        raise LongmixError(
+            f"Dunnett's method takes up to {MAX_DUNNETT} contrasts together, and there are "
+            f"{size:,}. Give adjust='holm'."
+        )
     estimate, se, df, statistic, raw = (
         table[name].to_numpy()[rows] for name in ("estimate", "se", "df", "statistic", "p_value")
     )

@@ -69,22 +69,18 @@ def covariance_within(small: Fit, large: Fit, match: Rows) -> Embedding | None:
     target = RowCovariance(small.solution.solver, general(small, small.solution.theta), designs[0])
     variances = [target.between(side, side) for side in (first, second)]
     wanted, scale = target.between(first, second), np.sqrt(variances[0] * variances[1])
-    scale = np.maximum(scale, 1e-3 * scale.mean())
+    scale = np.maximum(scale, 1e-3 * scale.mean() or unit**2)  # smooths alone give no covariance
     units = np.where(outer.roots, unit, 1.0)
 
     def errors(x: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            found = RowCovariance(large.solution.solver, x * units, designs[1]).between(
-                first, second
-            )
+            covariance = RowCovariance(large.solution.solver, x * units, designs[1])
+            found = covariance.between(first, second)
         return np.nan_to_num((found - wanted) / scale, nan=1e6, posinf=1e6, neginf=-1e6)
 
     start = general(large, large.solution.theta) / units
-    for x in (
-        start,
-        np.where(outer.roots + outer.logs, start, 0.1),
-        *(start * rng.uniform(0.2, 1.5, (2, len(start)))),
-    ):
+    weak = np.where(outer.roots + outer.logs, start, 0.1)
+    for x in (start, weak, *(start * rng.uniform(0.2, 1.5, (2, len(start))))):
         result = least_squares(errors, x, max_nfev=60, gtol=1e-11)
         if np.abs(result.fun).max() < MATCHED:
             vanished = (np.abs(result.x[outer.variances]) < VANISHED).any()

@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from longmix import Fit, LongmixError
+from longmix.errors import check_share
 from longmix.results import wald
-from longmix_inference._checks import check_level, public
+from longmix_inference._checks import public
 from longmix_inference._noted import Noted
 
 _RESULTS = ("estimate", "se", "df", "statistic", "p_value", "lower", "upper")
@@ -26,7 +27,7 @@ def rubin(
     `Fit.tidy`, missing_information, and monte_carlo_se, the error due to the finite number of
     imputations.
     """
-    check_level(level)
+    check_share("level", level)
     values, errors = np.asarray(estimates, float), np.asarray(se, float)
     if values.shape != errors.shape or values.ndim not in (1, 2) or len(values) < 2:
         raise LongmixError(
@@ -98,4 +99,5 @@ def pool(results: Iterable[Fit | pd.DataFrame], *, level: float = 0.95) -> pd.Da
         f"Rubin's rules on {len(tables)} imputations, with Barnard-Rubin df. p-values test a value "
         "of zero, and are not adjusted for multiplicity."
     )
-    return Noted(pd.concat([labels, pooled], axis=1), [note])
+    warned = dict.fromkeys(w for fit in results if isinstance(fit, Fit) for w in fit.warnings)
+    return Noted(pd.concat([labels, pooled], axis=1), [note, *warned])

@@ -25,7 +25,7 @@ from longmix_inference._checks import (
     gaussian_solution,
     per_fit,
 )
-from longmix_inference._rows import RowCovariance, Rows, batches, check_size
+from longmix_inference._rows import RowCovariance, Rows, abandonable, batches, check_size
 from longmix_inference._scores import score_sandwich
 from longmix_inference._uncertainty import variances
 
@@ -144,7 +144,8 @@ def _reduce_bias(
         spanning, p = np.hstack([x, *(z for _, z in covariance.loadings.values())]), x.shape[1]
     else:
         check_size(lengths, "CR2", clusters.name, "Use vcov='CR3' or 'CR1'.")
-    for _, rows in batches(order, lengths):
+
+    def reduced(rows: Rows) -> tuple[Floats, Floats]:
         if low_rank:
             basis, triangle = np.linalg.qr(spanning[rows])
             own, z = triangle[:, :, :p], triangle[:, :, p:]
@@ -160,8 +161,11 @@ def _reduce_bias(
         values[(np.arange(values.shape[1]) < absorbed[:, None]) | (values <= 0)] = np.inf
         half = lower @ (vectors * values[:, None, :] ** -0.25)
         adjusted = half @ (half.mT @ solved)
-        both = adjusted, v @ adjusted
-        g[rows], vg[rows] = (basis @ part for part in both) if low_rank else both
+        times_v = v @ adjusted
+        return (basis @ adjusted, basis @ times_v) if low_rank else (adjusted, times_v)
+
+    for _, rows in batches(order, lengths):
+        g[rows], vg[rows] = abandonable(reduced, rows)
 
 
 @attrs.frozen(eq=False)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import contextvars
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -17,8 +20,10 @@ from longmix.solver import Effects, Solver
 from longmix.tables import Table
 
 Rows = NDArray[np.int64]
+T = TypeVar("T")
 MAX_BLOCK = 5_000
-ENTRIES = 2e6  # of the matrices of one batch
+LONG_BLOCK = 500
+ENTRIES = 1e6  # of the matrices of one batch
 
 
 def replayed(design: Design, table: Table, *, mean: bool) -> Design:
@@ -39,10 +44,8 @@ class RowCovariance:
     """Smooths count as part of the mean. For a generalized model, that of its latent terms."""
 
     def __init__(self, solver: Solver, theta: Floats, design: Design) -> None:
-        covariance, blocks = (
-            solver.covariance,
-            dict(zip(solver.design.random, design.random, strict=True)),
-        )
+        covariance = solver.covariance
+        blocks = dict(zip(solver.design.random, design.random, strict=True))
         self.loadings: dict[Effects, tuple[NDArray[Any], Floats]] = {}
         """Each row's level, and what multiplies that level's standardized effects."""
         for effects in covariance.effects:
@@ -85,6 +88,24 @@ def batches(order: Rows, lengths: Rows) -> Iterator[tuple[Rows, Rows]]:
         for first in range(0, len(cells), at_once):
             own = cells[first : first + at_once]
             yield own, order[start[own, None] + np.arange(length)]
+
+
+def abandonable(function: Callable[[Rows], T], rows: Rows) -> T:
+    """Work on a batch. LAPACK cannot be stopped, so on long lines it runs in a thread for which
+    Ctrl-C does not wait. The function must change nothing that outlives the call.
+    """
+    if rows.shape[1] < LONG_BLOCK:
+        return function(rows)
+    outcome = Future[T]()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function(rows))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return outcome.result()
 
 
 def check_size(lengths: Rows, what: str, unit: str, remedy: str) -> None:

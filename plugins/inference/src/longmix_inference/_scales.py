@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from longmix import Fit, LongmixError
-from longmix.links import LINKS, Link
+from longmix import Fit
+from longmix.links import LINKS
 from longmix_inference._checks import kept
 
 
@@ -25,14 +25,3 @@ def is_plain(fit: Fit) -> bool:
         return False
     mean = family.mean(eta, **unit_arguments(fit))
     return bool(np.allclose(mean, LINKS[family.link].inverse(eta), 1e-9, 0))
-
-
-def plain_link(fit: Fit, what: str, remedy: str) -> Link:
-    """The link, if its inverse alone gives the mean."""
-    model = fit.design.model
-    if not is_plain(fit):
-        raise LongmixError(
-            f"{what} needs a mean that follows from the linear predictor alone, but that of this "
-            f"{model.family_name} model has further parameters. {remedy}"
-        )
-    return LINKS[model.family.link]

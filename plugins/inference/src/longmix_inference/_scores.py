@@ -44,9 +44,7 @@ def _cluster_logliks(fit: Fit, solution: Solution, clusters: Grouping) -> Floats
     curvatures, the log density less (g'u + log det(K + W^-1) + log det W) / 2.
     """
     design, solver, family = fit.design, solution.solver, fit.design.model.family
-    coef = np.zeros(len(design.fixed.names))
-    coef[design.basis.kept] = solution.coef
-    eta = design.fixed.times(coef) + (0 if design.offset is None else design.offset)
+    eta = design.without_latent(solution.coef)
     shares = np.zeros(design.n_obs)
     if design.groupings:
         posterior = solution.posterior()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from longmix import Fit, LongmixError
 from longmix.archive import has_rows
 from longmix.design import Design, Matrix
 from longmix.errors import quoted
+from longmix.files import factors_in
 from longmix.tables import Column
 from longmix_inference._checks import check_rows, check_variable, kept
 from longmix_inference._scales import is_plain
@@ -92,10 +92,10 @@ def _outlines(fit: Fit) -> dict[str, dict[str, Any]]:
 
 
 def is_factor(design: Design, name: str, matrices: Iterable[Matrix]) -> bool:
-    column, call = design.used[name], rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]"
+    column = design.used[name]
     labelled = column.levels is not None or column.kind == "boolean"
     labelled |= any(block.factor and block.factor.name == name for block in design.terms)
-    return labelled or any(re.search(call, matrix.terms.text) for matrix in matrices)
+    return labelled or name in factors_in(matrix.terms.text for matrix in matrices)
 
 
 def setting(column: Column, name: str, given: Any, *, factor: bool, varied: bool) -> Setting:
