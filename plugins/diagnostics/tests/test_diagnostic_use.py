@@ -175,3 +175,20 @@ def test_weights_on_the_log_density_make_checks_unavailable(data):
     checks = longmix.fit(FORMULA, data, family="binomial", weights="w").check_assumptions()
     assert checks.results.empty
     assert "Weights" in checks.unavailable.set_index("test").reason["normality"]
+
+
+def test_influence_by_refits_keeps_the_meaning_of_learned_columns(data):
+    """Without latent terms, one step is the exact deletion formula of least squares."""
+    fit = longmix.fit("y ~ scale(x) + poly(week, 2)", data[:100], cluster="id")
+    step, refits = (fit.influence(refit=refit, progress=False) for refit in (False, True))
+    pd.testing.assert_frame_equal(refits, step, atol=1e-9)
+
+
+def test_advice_can_be_pasted_into_the_formula(data):
+    pytest.importorskip("longmix_serial_ar1")
+    data = data.rename(columns={"id": "patient no"})
+    data["seen on"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(data["week"], "D")
+    fit = longmix.fit("y ~ x + (1 | `patient no`)", data)
+    (advice,) = fit.check_assumptions("lag1", time=data["seen on"]).flagged["advice"]
+    term = advice.partition("such as ")[2].removesuffix(".")
+    assert longmix.fit(f"{fit.formula} + {term}", data).loglik > fit.loglik + 50

@@ -11,14 +11,14 @@ import pandas as pd
 
 from longmix import Diagnostic, Fit, LongmixError, archive, registry
 from longmix.design import Design, Grouping
-from longmix.errors import counted, quoted, suggestion
+from longmix.errors import check_share, counted, quoted, suggestion
 from longmix.interfaces import Finding, Unavailable
-from longmix.results import Section, Summary, number
+from longmix.results import Section, Summary, number, p_text
 from longmix.solver import single_threaded_blas
 from longmix_diagnostics._evidence import Check, Evidence
 from longmix_diagnostics._panel import Panel, column_of
 from longmix_diagnostics._statistics import holm
-from longmix_resampling import Seed, is_number
+from longmix_resampling import Seed
 
 CATEGORIES = {
     "autocorrelation": "Autocorrelation",
@@ -30,10 +30,6 @@ CATEGORIES = {
 }
 RESULTS = {"category": str, "test": str, "statistic": float, "p_value": float}
 RESULTS |= {"adjusted_p": float, "flagged": bool, "advice": str}
-
-
-def _p(value: float) -> str:
-    return "<0.0001" if value < 1e-4 else f"{value:.4f}"
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -53,8 +49,8 @@ class Checks:
 
     def sections(self) -> Sequence[Section]:
         rows = [
-            [category, test, number(statistic, 3), _p(p_value), _p(adjusted), "flagged" * flag]
-            for category, test, statistic, p_value, adjusted, flag, _ in self.results.to_numpy()
+            [category, test, number(statistic, 3), p_text(p), p_text(adjusted), "flagged" * flag]
+            for category, test, statistic, p, adjusted, flag, _ in self.results.to_numpy()
         ]
         header = ["category", "test", "statistic", "p", "adjusted p", ""]
         return [Section(f"Checks (Holm's adjustment, level {self.level:g})", header, rows, 2)]
@@ -163,8 +159,7 @@ def check_assumptions(
     """
     if not isinstance(fit, Fit):
         raise LongmixError(f"Checks need a result of longmix.fit, not a {type(fit).__name__}.")
-    if not (is_number(level) and 0 < level < 1):
-        raise LongmixError(f"level={level!r} is not valid. Give a share such as 0.05.")
+    check_share("level", level, 0.05)
     chosen, design, panel = select(checks), fit.design, None
     found: dict[str, Finding | Unavailable]
     if archive.has_rows(design):

@@ -27,7 +27,7 @@ MAX_ENTRIES = 200_000_000
 
 
 def independent_units(design: Design) -> Grouping | None:
-    """The grouping that holds all others, where there is one."""
+    """The grouping that holds all others, if any. `cluster=` may name a coarser one."""
     every = design.groupings
     return next((outer for outer in every if all(own.within(outer) for own in every)), None)
 

@@ -13,6 +13,7 @@ from longmix.interfaces import Finding, Unavailable
 from longmix.parameters import Floats
 from longmix.solver import Effects, Posterior
 from longmix_diagnostics._evidence import Check, Evidence
+from longmix_diagnostics._panel import in_formula
 from longmix_diagnostics._statistics import normality, standardized, strongest
 
 LEAST_LEVELS = 8
@@ -118,9 +119,9 @@ class EffectAssociation(Check):
                 if constant and effect == "Intercept":
                     continue
                 statistic, df, p_value = evidence.score_test([loading * means[codes]])
-                variable = name.partition("[")[0]
-                term = variable if constant else f"between({variable} | {group})"
-                term += "" if effect == "Intercept" else f":{effect}"
+                variable = in_formula(name)
+                term = variable if constant else f"between({variable} | {in_formula(group)})"
+                term += "" if effect == "Intercept" else f":{in_formula(effect)}"
                 advice = f"The random {effect} by {group} goes with {name}: add {term}."
                 findings += [Finding(statistic, p_value, advice)] * df
         if not findings:

@@ -10,6 +10,7 @@ import numpy as np
 from longmix.design import Design, Grouping
 from longmix.interfaces import Finding, Unavailable
 from longmix_diagnostics._evidence import Check, Evidence
+from longmix_diagnostics._panel import in_formula
 from longmix_diagnostics._statistics import f_test, one_way, standardized, strongest
 
 LEAST_GROUPS = 3
@@ -37,7 +38,7 @@ class GroupMeans(Check):
         findings = [
             Finding(
                 *one_way(evidence.residuals, own.codes),
-                f"Residuals of one {own.name} are alike: add (1 | {own.name}).",
+                f"Residuals of one {own.name} are alike: add (1 | {in_formula(own.name)}).",
             )
             for own in _groupings(evidence)
             if "Intercept" not in _effects_of(evidence.design, own)
@@ -77,7 +78,7 @@ class RandomSlopes(Check):
                 test = f_test(explained, slopes, float(within @ within) - explained, left)
                 advice = (
                     f"The effect of {name} differs from one {grouping.name} to another: give it "
-                    f"a random slope, as in (1 + {name.partition('[')[0]} | {grouping.name})."
+                    f"a random slope, as in (1 + {in_formula(name)} | {in_formula(grouping.name)})."
                 )
                 findings.append(Finding(*test, advice))
         if not findings:
@@ -98,9 +99,10 @@ class SharedTimes(Check):
         distinct, codes = np.unique(times, return_inverse=True)
         if not 1 < len(distinct) <= len(times) / LEAST_PER_TIME:
             return Unavailable(f"Too few subjects share their values of {name}.")
+        time = in_formula(str(name))
         advice = (
-            f"Different subjects are alike at the same {name}: add C({name}) or s({name}) for a "
-            f"trend that bends, or (1 | {name}) for shocks that they share."
+            f"Different subjects are alike at the same {name}: add C({time}) or s({time}) for a "
+            f"trend that bends, or (1 | {time}) for shocks that they share."
         )
         return Finding(*one_way(evidence.residuals, codes), advice)
 

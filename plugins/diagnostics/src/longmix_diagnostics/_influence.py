@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-
 import attrs
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from longmix import Fit, LongmixError
-from longmix.design import Grouping
+from longmix.design import Basis, Design, Grouping
 from longmix.errors import quoted
 from longmix.native import sort_rows
 from longmix.parameters import Floats
@@ -19,7 +18,7 @@ from longmix_diagnostics._panel import Panel, column_of
 from longmix_diagnostics._working import Working
 from longmix_resampling import fit_again, require_rows, seeded_map, spec_for_folds
 
-ENTRIES = 2**22  # of the subjects' information matrices at once
+ENTRIES = 2**20  # of the subjects' rows and information matrices at once
 ALONE = 1e-8  # the share of the information that the other subjects must hold
 
 
@@ -52,9 +51,9 @@ def influence(
             "Influence is measured in standard errors. "
             + (fit.withheld or "Fit again without se=False.")
         )
-    obstacle = "it has no formula for censored serial residuals or shared scales" * is_incomplete(
-        fit
-    )
+    obstacle = ""
+    if is_incomplete(fit):
+        obstacle = "it has no formula for censored serial residuals or shared scales"
     if linking := [own.name for own in design.groupings if not own.within(subjects)]:
         obstacle = f"{quoted(linking)} links the levels of '{subjects.name}'"
     if refit is False and obstacle:
@@ -63,7 +62,8 @@ def influence(
     known = vcov.diagonal() > 0
     known[design.basis.kept >= len(design.fixed.parametric.names)] = False
     if not known.any():
-        raise LongmixError("No coefficient has a standard error. Add a fixed effect.")
+        remedy = " ".join(fit.warnings) or "Add a fixed effect."
+        raise LongmixError(f"No coefficient has a standard error. {remedy}")
     if not obstacle:
         with single_threaded_blas():
             changes, leverage = _one_step(fit, subjects)
@@ -103,35 +103,50 @@ def _one_step(fit: Fit, subjects: Grouping) -> tuple[Floats, Floats]:
     solved = factor.solve(columns)
     values, vectors = np.linalg.eigh(columns.T @ solved)
     root = vectors / np.sqrt(np.maximum(values, 1e-14 * values[-1]))  # it makes H the identity
-    columns, solved, p = columns[order] @ root, solved[order] @ root, len(root)
-    scores = np.add.reduceat(columns * working.solved[order, None], start[:-1])
+    lengths, p = np.diff(start), len(root)
+    scores = sparse.csr_array((working.solved[order], order, start)) @ columns @ root
     scores -= scores.mean(axis=0)  # they are Laplace's, whose sum other engines leave off 0
     steps, leverage = np.empty_like(scores), np.empty(subjects.size)
-    edges = [*range(0, subjects.size, max(ENTRIES // p**2, 1)), subjects.size]
-    for first, last in itertools.pairwise(edges):
-        rows, at = slice(start[first], start[last]), start[first:last] - start[first]
-        own = np.stack([np.add.reduceat(solved[rows] * x[:, None], at) for x in columns[rows].T], 1)
-        leverage[first:last] = np.trace(own, axis1=1, axis2=2)
-        others, alone = np.eye(p) - own, leverage[first:last] > 1 - ALONE
-        alone[alone] = np.linalg.eigvalsh(others[alone])[:, 0] < ALONE
-        others[alone] = np.eye(p)
-        step = np.linalg.solve(others, scores[first:last, :, None])[..., 0]
-        steps[first:last] = np.where(alone[:, None], np.nan, step)
+    for length in np.unique(lengths):
+        alike, at_once = np.flatnonzero(lengths == length), ENTRIES // (p * (p + length)) + 1
+        for at in np.split(alike, np.arange(at_once, len(alike), at_once)):
+            rows = order[start[at, None] + np.arange(length)]
+            own = (columns[rows] @ root).mT @ (solved[rows] @ root)
+            leverage[at] = np.trace(own, axis1=1, axis2=2)
+            others, alone = np.eye(p) - own, leverage[at] > 1 - ALONE
+            alone[alone] = np.linalg.eigvalsh(others[alone])[:, 0] < ALONE
+            others[alone] = np.eye(p)
+            step = np.linalg.solve(others, scores[at, :, None])[..., 0]
+            steps[at] = np.where(alone[:, None], np.nan, step)
     return steps @ (design.basis.transform[design.basis.kept] @ root).T, leverage
 
 
 def _refits(fit: Fit, subjects: Grouping, n_jobs: int | None, progress: bool) -> Floats:
     """Each estimate less that of a new fit without the subject."""
-    design, names = fit.design, fit.design.fixed.index[fit.design.basis.kept]
+    design = fit.design
     spec = attrs.evolve(spec_for_folds(fit, retune=False), formula=fit.formula)
     table = {name: design.table[name].to_pandas() for name in design.model.columns}
     frame, codes = pd.DataFrame(table), design.align(subjects.codes.astype(float))
 
     def without(subject: int, _: np.random.Generator) -> Floats:
-        return fit_again(spec, frame[codes != subject]).coef.reindex(names).to_numpy()
+        return _in_terms_of(design, fit_again(spec, frame[codes != subject]))
 
     outcomes = seeded_map(without, range(subjects.size), n_jobs=n_jobs, progress=progress)
     outcomes.warn()
-    changes = np.full((subjects.size, len(names)), np.nan)
+    changes = np.full((subjects.size, design.basis.rank), np.nan)
     changes[list(outcomes.values)] = fit.solution.coef - np.array(outcomes.successes)
     return changes
+
+
+def _in_terms_of(design: Design, refit: Fit) -> Floats:
+    """The coefficients of the design's columns that give the refit's mean. The refit's own differ
+    in meaning, since it has learned scale(x), poly(x) and reference levels from fewer rows.
+    """
+    own = refit.design.fixed.parametric
+    mean = own.times(np.nan_to_num(refit.coef.to_numpy()[: len(own.names)]))
+    every, kept = design.fixed.parametric.replay(refit.design.used).columns, design.basis.kept
+    columns = [every[j] for j in kept if j < len(every)]
+    basis, coef = Basis.of(columns), np.full(len(kept), np.nan)
+    if not basis.aliased:
+        coef[: len(columns)] = basis.transform @ (mean @ (np.transpose(columns) @ basis.transform))
+    return coef

@@ -56,6 +56,12 @@ def column_of(design: Design, given: Any, argument: str) -> tuple[str, Table]:
     return name, table
 
 
+def in_formula(name: str) -> str:
+    """How a formula writes a grouping, or the term behind a column such as arm[T.drug]:week."""
+    parts = re.sub(r"\[[^\]]*\]", "", name).split(":")
+    return ":".join(own if own.isidentifier() or "(" in own else f"`{own}`" for own in parts)
+
+
 def _times(name: str, table: Table) -> Floats:
     unit = "d" if table[name].kind == "time" else None
     return Clock.learn("time=", name, table, "continuous", unit).read(table)
@@ -69,6 +75,8 @@ class Panel:
     name: str | None
     """Of the time; None where the model shows none."""
     times: Floats | None
+    dated: bool = False
+    """Whether the times are days since some date."""
 
     @classmethod
     def of(cls, design: Design, time: Any = None) -> Panel:
@@ -86,7 +94,7 @@ class Panel:
         subjects = candidates[0] if candidates else None
         if time is not None:
             name, table = column_of(design, time, "time")
-            return cls(subjects, name, _times(name, table))
+            return cls(subjects, name, _times(name, table), table[name].kind == "time")
         if design.serial and (times := design.serial[0].times).scale not in ("label", "row"):
             return cls(subjects, times.clock.column, times.given)
         for own in candidates:
@@ -120,7 +128,8 @@ class Panel:
         assert self.subjects is not None
         assert self.times is not None
         structure = "ou" if (self.times % 1).any() else "ar1"
-        return f"{structure}({self.name} | {self.subjects.name})"
+        time, unit = in_formula(str(self.name)), ", unit='d'" * self.dated
+        return f"{structure}({time} | {in_formula(self.subjects.name)}{unit})"
 
 
 def _guess(design: Design, subjects: Grouping) -> tuple[str, Floats] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import attrs
 
@@ -17,11 +17,6 @@ from longmix_diagnostics._checks import check_assumptions, select
 STAGES = ("check_assumptions", "screen")
 
 
-def _with_options(design: Design, options: Mapping[str, Any]) -> Design:
-    spec = attrs.evolve(design.model.spec, options=options)
-    return attrs.evolve(design, model=attrs.evolve(design.model, spec=spec))
-
-
 class Checking:
     """`fit(check_assumptions=)`: True, the checks to run, or a dict of their arguments."""
 
@@ -31,7 +26,7 @@ class Checking:
         options = dict(design.model.spec.options)
         given = options.pop("check_assumptions")
         if given is False:
-            return proceed(_with_options(design, options))
+            return proceed(design.with_spec(options=options))
         arguments = dict(given) if isinstance(given, Mapping) else {"checks": given}
         known = list(inspect.signature(check_assumptions).parameters)[1:]
         if unknown := [name for name in arguments if name not in known]:
@@ -39,7 +34,7 @@ class Checking:
                 f"check_assumptions= has no option {quoted(unknown)}. Use {quoted(known)}."
             )
         select(arguments.get("checks"))  # a misspelt name is refused before the fitting
-        fit = proceed(_with_options(design, options))
+        fit = proceed(design.with_spec(options=options))
         checks = check_assumptions(fit, **arguments)
         return attrs.evolve(fit, details={**fit.details, "check_assumptions": checks})
 
@@ -62,4 +57,4 @@ class Both:
             options = dict.fromkeys(STAGES, True) | options
         else:
             options = {name: value for name, value in options.items() if name not in STAGES}
-        return fit_design(_with_options(design, options))
+        return fit_design(design.with_spec(options=options))

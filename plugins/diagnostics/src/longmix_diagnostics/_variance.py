@@ -9,6 +9,7 @@ import numpy as np
 
 from longmix.interfaces import Finding, Unavailable
 from longmix_diagnostics._evidence import Check, Evidence
+from longmix_diagnostics._panel import in_formula
 from longmix_diagnostics._statistics import clipped, one_way, regression, strongest
 
 LEAST_IN_LEVEL = 10
@@ -48,7 +49,7 @@ class VarianceByPredictor(Check):
         findings, sizes = [], np.abs(evidence.residuals)
         for name, column in evidence.predictors.items():
             if min((column != x).sum() for x in (column.min(), column.max())) >= LEAST_IN_LEVEL:
-                remedy = _remedy(evidence, name.partition("[")[0])
+                remedy = _remedy(evidence, in_formula(name))
                 advice = f"The residuals' spread changes with {name}: {remedy}."
                 findings.append(Finding(*regression(sizes, [clipped(column)]), advice))
         if not findings:

@@ -50,9 +50,7 @@ class Working:
     def of(cls, fit: Fit, rng: np.random.Generator) -> Working:
         design, solution = fit.design, fit.solution
         solver = solution.solver
-        coef = np.zeros(len(design.fixed.names))
-        coef[design.basis.kept] = solution.coef
-        fixed = design.fixed.times(coef) + (0 if design.offset is None else design.offset)
+        fixed = design.without_latent(solution.coef)
         mean, latent = fixed, np.zeros(design.n_obs)
         if design.spanning or not solver.residual:
             parts = fit.posterior.contributions()
