@@ -126,3 +126,9 @@ def test_paths_and_rankings():
 def test_refusals(fit, args, options, message):
     with pytest.raises(LongmixError, match=message):
         fit.plot(*args, **options)
+
+
+def test_numbers_within_c_are_groups():
+    fit = longmix.fit("y ~ t + C(dose) + (1 | id)", panel().assign(dose=lambda d: d.id % 3))
+    legend = fit.plot("trajectories", ax=Figure()).get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["0", "1", "2"]

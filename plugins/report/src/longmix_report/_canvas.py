@@ -57,7 +57,7 @@ def plain(text: object, width: int = 60) -> str:
 
 
 def label(ax: Any, title: object, x: object, y: object) -> None:
-    ax.set_title(plain(title, 80), loc="left", fontsize="medium")
+    ax.set_title(plain(title, 80), loc="left", fontsize="medium", y=1)  # y spares a search
     ax.set(xlabel=plain(x), ylabel=plain(y))
 
 

@@ -64,14 +64,8 @@ def plot_ranking(ranked: Any, *, ax: Any = None) -> Any:
     ax.hlines(places, 0, table["delta"], GREY)
     ax.plot(table["delta"], places, "o", color=BLUE, clip_on=False)
     for place, delta in zip(places, table["delta"], strict=True):
-        text = (
-            "failed"
-            if np.isnan(delta)
-            else f"{delta:,.{1 if delta >= 1 else 3}f}"
-            if delta
-            else "best"
-        )
-        spot = np.nan_to_num(delta), place
+        text = "failed" if np.isnan(delta) else f"{delta:,.{1 if delta >= 1 else 3}f}"
+        text, spot = text if delta else "best", (np.nan_to_num(delta), place)
         ax.annotate(text, spot, (7, 0), textcoords="offset points", va="center")
     _canvas.name_ticks(ax.yaxis, places, list(table["name"]))
     ax.set(xlim=(0, 1.15 * table["delta"].max() or 1), ylim=(-0.6, len(table) - 0.4))

@@ -9,12 +9,13 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from longmix import Fit, LongmixError
+from longmix.errors import check_count
 from longmix.solver import single_threaded_blas
 from longmix_diagnostics import Evidence, Panel
 from longmix_report import _canvas
 from longmix_report._canvas import BLUE, INK, PALE
 from longmix_report._rows import fitted_rows
-from longmix_resampling import Seed, generator, is_count, require_rows
+from longmix_resampling import Seed, generator, require_rows
 
 VALUES = 4_000_000  # simulated in all
 DRAWS = (4, 200)
@@ -33,8 +34,7 @@ def correlation_by_lag(
     known departure: there the residuals of the checks are compared with independent ones.
     """
     require_rows(fit, "The correlation by lag")
-    if not (is_count(lags) and 0 < lags <= 1_000):
-        raise LongmixError(f"lags={lags!r} is not valid. Give a whole number from 1 to 1,000.")
+    check_count("lags", lags, most=1_000)
     design, rng = fit.design, generator(seed)
     panel = Panel.of(design, time)
     steps = range(1, min(lags + 1, np.diff(panel.sorted[1]).max()))

@@ -87,6 +87,7 @@ def plot_means(table: pd.DataFrame, x: str | None = None, *, ax: Any = None) -> 
     keys = list(table.columns[: table.columns.get_loc("estimate")])
     if not keys or x not in (None, *keys):
         raise LongmixError(f"x must be a factor of the table: {quoted(keys) or 'it has none'}.")
+    no_effect = 1 if table.attrs.get("ratio") else 0
     x, table = x or keys[0], pd.DataFrame(table)
     others = [key for key in keys if key != x]
     parts = list(table.groupby(others, sort=False, observed=True)) if others else [((), table)]
@@ -109,7 +110,7 @@ def plot_means(table: pd.DataFrame, x: str | None = None, *, ax: Any = None) -> 
         names = [", ".join(map(str, key)) for key, _ in parts]
         _canvas.legend(ax, handles, names, ", ".join(others))
     if contrasts := "contrast" in keys:
-        ax.axhline(0, color=INK, linewidth=0.6)
+        ax.axhline(no_effect, color=INK, linewidth=0.6)
     title = "Contrasts" if contrasts else "Marginal means"
     _canvas.label(ax, f"{title} with confidence intervals", x, "Estimate")
     return ax
@@ -119,11 +120,8 @@ def means(fit: Fit, *factors: str, x: str | None = None, ax: Any = None, **optio
     """`fit.means` of these factors and options. With `by=`, that goes across."""
     if not factors:
         raise LongmixError("Name the factor, as in fit.plot('means', 'arm', by='visit').")
-    ax, link = (
-        plot_means(means_of(fit, *factors, **options), x, ax=ax),
-        fit.design.model.family.link,
-    )
-    name = fit.design.response.name
+    ax = plot_means(means_of(fit, *factors, **options), x, ax=ax)
+    name, link = fit.design.response.name, fit.design.model.family.link
     name += f", {link} scale" * (link != "identity" and options.get("scale", "link") == "link")
     slope = options.get("slope")
     ax.set_ylabel(_canvas.plain(f"Slope in {slope} of {name}" if slope else name))

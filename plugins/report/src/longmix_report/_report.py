@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 
 from longmix import Fit, LongmixError, archive, registry
 from longmix.errors import printable
-from longmix.results import number
+from longmix.results import number, p_text
 from longmix_diagnostics import CATEGORIES, Checks, check_assumptions
 from longmix_report._curves import smooth_labels
 from longmix_report._plots import plot
+from longmix_report._rows import factors_of
 from longmix_report._words import describe, equation
 
 MAX_FACTORS, MAX_LEVELS = 3, 30
@@ -55,7 +56,7 @@ def _wanted(fit: Fit, time: Any) -> Iterator[tuple[str, tuple[str, ...], dict[st
     if smooth_labels(fit):
         yield "smooths", (), {}
     if design.model.spec.se:
-        factors = [name for name, own in design.fixed.levels.items() if len(own) <= MAX_LEVELS]
+        factors = [name for name, size in factors_of(design).items() if size <= MAX_LEVELS]
         visit = next((own.time for own in design.model.formula.serial if own.time in factors), None)
         others = [name for name in factors if name != visit]
         for name in (others or factors)[:MAX_FACTORS]:
@@ -71,19 +72,23 @@ def _wanted(fit: Fit, time: Any) -> Iterator[tuple[str, tuple[str, ...], dict[st
 
 def _picture(fit: Fit, kind: str, args: tuple[str, ...], options: dict[str, Any]) -> Picture:
     import matplotlib.style
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import TightLayoutEngine
 
     title = " ".join([kind.replace("_", " ").capitalize(), *(f"by {name}" for name in args)])
     style: Any = ["default", {"svg.fonttype": "none", "svg.hashsalt": "longmix"}]
     with matplotlib.style.context(style), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing|Matplotlib currently"
-        )  # browsers have it
-        figure, file = Figure(layout="constrained"), io.BytesIO()
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently")  # browsers cope
+        figure, file = Figure(dpi=72), io.BytesIO()
         try:
             plot(fit, kind, *args, **options, ax=figure)
         except LongmixError as error:
             return Picture(title, str(error), "")
+        # Laid out once: a figure with an engine of its own, or a rect, is measured twice.
+        FigureCanvasSVG(figure)
+        layout: Any = {"pad": 0.4, "h_pad": 0.8, "w_pad": 0.8, "rect": None}
+        TightLayoutEngine(**layout).execute(figure)
         figure.savefig(file, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     return Picture(title, CAPTIONS[kind], base64.b64encode(file.getvalue()).decode())
 
@@ -110,6 +115,11 @@ def _versions(fit: Fit) -> dict[str, dict[str, str]]:
     return {"The fit was made with": fit.versions, "This page was made with": page}
 
 
+def _one_line(value: object) -> str:
+    text = " ".join(str(value).split())
+    return text if text.isprintable() else printable(text)  # the test is quick, on long images too
+
+
 @functools.cache
 def _template() -> Any:
     import jinja2
@@ -118,11 +128,11 @@ def _template() -> Any:
         loader=jinja2.PackageLoader("longmix_report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(" ".join(str(value).split())),
+        finalize=_one_line,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "p": lambda p: "<0.0001" if p < 1e-4 else f"{p:.4f}"}
+    environment.filters |= {"number": number, "p": p_text}
     return environment.get_template("report.html")
 
 
@@ -189,8 +199,6 @@ def report(
     )
     if file is None:
         return page
-    try:
-        file.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise LongmixError(f"'{file}' cannot be written: {error.strerror}. Use another.") from error
+    with archive.replacing(file) as stream:
+        stream.write(page.encode())
     return file

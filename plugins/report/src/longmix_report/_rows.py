@@ -8,14 +8,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from longmix.archive import has_rows
 from longmix.design import Design
+from longmix.files import factors_in
 from longmix_diagnostics import Panel
 from longmix_report import _canvas
 
 
 def fitted_rows(design: Design, aligned: Any) -> Any:
     """From a Series or DataFrame on the caller's rows, the array of those that the fit used."""
-    return aligned.to_numpy()[slice(None) if design.used.rows is None else design.used.rows]
+    return aligned.to_numpy()[design.used.positions]
+
+
+def factors_of(design: Design) -> dict[str, int]:
+    """The factors of the mean, numbers in C() among them, and how many levels each has."""
+    fixed, coded = design.fixed, factors_in([design.fixed.terms.text])
+    sizes = {name: len(levels) for name, levels in fixed.levels.items()}
+    for name in fixed.terms.variables:
+        if name in coded and name not in sizes:  # a fit without its rows does not tell how many
+            sizes[name] = len(design.used[name].labelled()[1]) if has_rows(design) else 0
+    return sizes
 
 
 def frame_of(design: Design, rows: NDArray[Any]) -> pd.DataFrame:

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from longmix import Fit, LongmixError
 from longmix.design import Design, value_per_level
-from longmix.errors import quoted, suggestion
+from longmix.errors import check_count, quoted, suggestion
 from longmix.links import LINKS
 from longmix_diagnostics import Panel
 from longmix_report import _canvas
 from longmix_report._canvas import BLUE, GREY, INK
-from longmix_report._rows import fitted_rows, frame_of, response_scale, time_ticks
-from longmix_resampling import is_count, require_rows
+from longmix_report._rows import factors_of, fitted_rows, frame_of, response_scale, time_ticks
+from longmix_resampling import require_rows
 
 TIMES = 60  # on a curve
 ROWS = 300  # of one subject
@@ -65,10 +65,11 @@ def _typical(design: Design, panel: Panel, rows: NDArray[Any]) -> tuple[Any, pd.
 def _default_factor(design: Design, panel: Panel) -> str | None:
     """The first predictor that splits the subjects into a few groups."""
     assert panel.subjects is not None
+    factors = factors_of(design)
     for name in design.fixed.terms.variables:
         column = design.used[name]
         own = value_per_level(panel.subjects.codes, panel.subjects.size, column.values)
-        few = 6 if column.levels is not None else 2
+        few = 6 if name in factors else 2
         if name in design.model.columns and own is not None and 1 < len(np.unique(own)) <= few:
             return name
     return None
@@ -91,8 +92,7 @@ def trajectories(
     panel = Panel.of(design, time)
     (order, start), times = panel.sorted, panel.times
     assert times is not None
-    if not (is_count(subjects) and subjects >= 0):
-        raise LongmixError(f"subjects={subjects!r} is not valid. Give how many lines to draw.")
+    check_count("subjects", subjects, least=0)
     by = by or _default_factor(design, panel)
     codes, levels = np.zeros(design.n_obs, int), pd.Index(["Fitted mean"])
     if by is not None:
@@ -109,9 +109,8 @@ def trajectories(
     mode, title = _population(fit)
     curves = [_predicted(fit, frame, mode, level) for _, frame in grids]
     expected, family = fitted_rows(design, fit.predict(mode=mode)), design.model.family
-    link = LINKS[
-        family.link if family.exponential_dispersion and family.link in LINKS else "identity"
-    ]
+    plain = family.exponential_dispersion and family.link in LINKS
+    link = LINKS[family.link if plain else "identity"]
 
     (ax,), handles = _canvas.axes(ax), []
     if not np.isin(values[:1_000], (0, 1)).all():  # lines between 0 and 1 show nothing
@@ -179,10 +178,8 @@ def subject_panels(
     each = [order[start[at] : start[at + 1]] for at in chosen]
     each = [rows[_canvas.spaced(len(rows), ROWS)] for rows in each]
     frame, edges = frame_of(design, np.concatenate(each)), np.cumsum([0, *map(len, each)])
-    own, population = (
-        _predicted(fit, frame, "conditional", level),
-        fit.predict(frame, _population(fit)[0]),
-    )
+    own = _predicted(fit, frame, "conditional", level)
+    population = fit.predict(frame, _population(fit)[0])
 
     panels, made = _canvas.axes(ax, len(each), 4, (2.3, 1.9)), np.ndim(ax) == 0
     for at, (rows, box) in enumerate(zip(each, panels, strict=True)):
@@ -195,6 +192,7 @@ def subject_panels(
         across = panel.name if at >= len(each) - 4 else ""
         title = f"{panel.subjects.name[:10]} {labels[chosen[at]]!s:.16}"
         _canvas.label(box, title, across, "" if at % 4 else design.response.name[:24])
+        box.locator_params(nbins=4)
         time_ticks(box, design, panel, 3)
         response_scale(box, design)
         if made:
