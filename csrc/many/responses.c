@@ -75,6 +75,9 @@ INLINE void put(const job *j, const work *s, lane x, double *row) {
     FOR(e, min64(LANES, j->n - s->first)) row[s->first + e] = AT(x, e);
 }
 
+/* Asked once in 256 subjects. The caller then discards the results. */
+INLINE int stopped(int64_t subject) { return subject % 256 == 255 && lmx_stopped(); }
+
 /* Factor subject i's covariance, and whiten its columns from `from` on. */
 INLINE void whiten(const lmx_many *model, work *s, int64_t q, int64_t i, int64_t from) {
     int64_t p = model->p;
@@ -104,6 +107,7 @@ INLINE void deviance(const job *j, work *s, int64_t q) {
     const lane *columns = s->rows + q * q;
     lane product = all(1), logs = lane_zero();
     FOR(i, model->subjects) {
+        if (stopped(i)) return;
         whiten(model, s, q, i, q);
         FOR(a, w) FOR(b, a + 1)
             s->M[a * w + b] = lane_add(s->M[a * w + b], inner(columns + a * q, columns + b * q, q));
@@ -127,6 +131,7 @@ INLINE void deviance(const job *j, work *s, int64_t q) {
 INLINE void moments(const lmx_many *model, work *s, int64_t q) {
     int64_t p = model->p, w = p + 1;
     FOR(i, model->subjects) {
+        if (stopped(i)) return;
         whiten(model, s, q, i, 0);
         FOR(a, q) {
             FOR(b, q) s->A[a * q + b] = inner(s->rows + a * q, s->rows + b * q, q);

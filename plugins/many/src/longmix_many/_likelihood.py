@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from longmix.design import Design
-from longmix.native import check, ffi, lib, pointer, sort_rows, thread_count
+from longmix.native import ffi, interruptible, lib, pointer, sort_rows, thread_count
 from longmix.parameters import Floats
 from longmix.solver import Effects
 
@@ -117,11 +117,8 @@ class Likelihood:
         (k, n), c = theta.shape, 0 if weights is None else len(weights)
         shapes = (), (), (k,), (k, k), (c,), (c,), (k, c)
         point = Point(np.array(theta, order="C"), *(np.empty((*shape, n)) for shape in shapes))
-        arrays = which, *point[:5]
-        results = weights, *point[5:]
-        check(
-            lib.lmx_many_evaluate(
-                self._model, n, *map(pointer, arrays), c, *map(pointer, results), thread_count()
-            )
-        )
+        arguments = n, *map(pointer, (which, *point[:5])), c, *map(pointer, (weights, *point[5:]))
+        shared = self.shared
+        work = n * shared.subjects * (shared.q * (shared.q + shared.p + 1)) ** 2
+        interruptible(work, lib.lmx_many_evaluate, self._model, *arguments, thread_count())
         return point

@@ -13,13 +13,12 @@ from scipy import special
 
 from longmix import Fit, LongmixError, LongmixWarning
 from longmix.design import Design, build
-from longmix.errors import quoted
+from longmix.errors import check_count, check_share, quoted
 from longmix.results import procedures
 from longmix.spec import Model, Spec, choose_approximation
 from longmix_many._engine import Gathered, Template, fit_all
 from longmix_many._many import reads, selected, stand_in
 from longmix_many._quantities import Tests
-from longmix_many._results import check_share
 from longmix_many._subjects import Subjects
 from longmix_many._truth import Truth, planned_design
 from longmix_resampling import Outcomes, Seed, generator, is_count, one_of, require_rows
@@ -83,11 +82,7 @@ def power(
     """
     check_share("alpha", alpha, 0.05)
     alternative = one_of("alternative", alternative, ("two-sided", "greater", "less"))
-    if not (is_count(simulations) and 0 < simulations <= MAX_SIMULATIONS):
-        raise LongmixError(
-            f"simulations={simulations!r} is not valid. Give a whole number from 1 to "
-            f"{MAX_SIMULATIONS:,}."
-        )
+    check_count("simulations", simulations, most=MAX_SIMULATIONS)
     if contrasts is None:
         raise LongmixError("contrasts=None names nothing to test. Give a coefficient's name.")
     sizes, tables, failures = _sizes(subjects), [], {}

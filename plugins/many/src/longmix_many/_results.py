@@ -11,16 +11,11 @@ import numpy as np
 import pandas as pd
 
 from longmix import LongmixError, LongmixWarning
-from longmix.errors import counted, quoted
+from longmix.errors import check_share, counted, quoted
 from longmix.parameters import Floats
 from longmix.results import wald
 from longmix_many._engine import Gathered, Template
-from longmix_resampling import Outcomes, is_number, one_of
-
-
-def check_share(name: str, value: Any, example: float) -> None:
-    if not (is_number(value) and 0 < value < 1):
-        raise LongmixError(f"{name}={value!r} is not valid. Give a share such as {example}.")
+from longmix_resampling import Outcomes, one_of
 
 
 def _adjusted(p_values: Floats, method: str) -> Floats:
@@ -80,7 +75,7 @@ class ManyFits:
         Each coefficient is adjusted by itself, over the responses: for the false discovery rate by
         "bh" (Benjamini and Hochberg) or "by" (Benjamini and Yekutieli), or by "bonferroni".
         """
-        check_share("level", level, 0.95)
+        check_share("level", level)
         adjust, labels = one_of("adjust", adjust, ("bh", "by", "bonferroni")), self._labels
         estimate, se, df = (self._gathered.columns(key, labels) for key in ("estimate", "se", "df"))
         nulls = self._template.tests.nulls

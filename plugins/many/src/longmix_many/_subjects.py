@@ -44,9 +44,8 @@ class Subjects:
 
         # Rows that are not fitted stay with their subject: lags and visits read them.
         self._ids: list[str] = []
-        rows = np.arange(design.n_obs) if design.used.rows is None else design.used.rows
         owner = np.full(len(self._frame), self.size, np.int32)
-        owner[rows] = codes
+        owner[design.used.positions] = codes
         if grouping is not None:
             found = grouping.levels.get_indexer(self._frame[grouping.name])
             owner = np.where(found < 0, self.size, found).astype(np.int32)

@@ -188,9 +188,8 @@ class Together:
         lower = cholesky(hessian)
         determined = lower.diagonal() ** 2 > FLAT * np.maximum(hessian.diagonal(), 1)
         standard = forward(lower, point.slopes * units[:, None])
-        return 1 / (1 / self.shared.m + (standard**2).sum(axis=0)), np.asarray(
-            determined.all(axis=1)
-        )
+        df = 1 / (1 / self.shared.m + (standard**2).sum(axis=0))
+        return df, np.asarray(determined.all(axis=1))
 
     def _components(self, theta: Floats) -> dict[Any, Floats]:
         """Each of the SDs and correlations that a single fit reports."""
