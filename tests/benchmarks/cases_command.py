@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import io
+import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import cases_rem
@@ -16,7 +18,36 @@ from longmix import files
 from longmix._cli import main  # noqa: PLC2701
 
 FORMULA = "y ~ x + time + arm + (1 + time | id)"
+SAMPLES = Path(__file__).parents[1] / "test_reading_files"
 WANTED = files.Columns(["y", "x", "time", "arm", "id"], ids={"id"})
+
+
+def write_ods(data, path):
+    def row(values):
+        cells = (
+            f'<table:table-cell office:value-type="string"><text:p>{x}</text:p></table:table-cell>'
+            if isinstance(x, str)
+            else f'<table:table-cell office:value-type="float" office:value="{x}"/>'
+            for x in values
+        )
+        return f"<table:table-row>{''.join(cells)}</table:table-row>"
+
+    rows = "".join(map(row, [data.columns, *data.itertuples(index=False)]))
+    with zipfile.ZipFile(SAMPLES / "trial.ods") as sample, zipfile.ZipFile(path, "w") as book:
+        head = sample.read("content.xml").decode().partition("<office:body>")[0]
+        body = f'<office:spreadsheet><table:table table:name="a">{rows}</table:table>'
+        tail = "</office:spreadsheet></office:body></office:document-content>"
+        book.writestr("content.xml", f"{head}<office:body>{body}{tail}", zipfile.ZIP_DEFLATED)
+        for name in ("mimetype", "META-INF/manifest.xml"):
+            book.writestr(name, sample.read(name))
+
+
+def write_sas(data, path):
+    """No Python library writes the format: this needs ReadStat's own program."""
+    pyreadstat.write_sav(data, source := path.with_suffix(".sav"))
+    subprocess.run(["readstat", "-f", source, path], check=True, capture_output=True)
+
+
 WRITERS = {
     "a.csv": lambda data, path: data.to_csv(path, index=False),
     "semicolons.csv": lambda data, path: data.to_csv(path, index=False, sep=";", decimal=","),
@@ -25,6 +56,9 @@ WRITERS = {
     "a.sav": pyreadstat.write_sav,
     "a.dta": pyreadstat.write_dta,
     "a.xpt": pyreadstat.write_xport,
+    "a.por": lambda data, path: pyreadstat.write_por(data.rename(columns=str.upper), path),
+    "a.ods": write_ods,
+    "a.sas7bdat": write_sas,
 }
 
 
@@ -58,14 +92,14 @@ def command(rows, name="fit", *words):
     return lambda scale: functools.partial(run, name, saved("a.csv", rows * scale), *words)
 
 
-def predict(scale):
-    path, fit = saved("a.csv", 1e5 * scale), Path(folder().name, f"{scale}.longmix")
+def predict(rows, scale):
+    path, fit = saved("a.csv", rows * scale), Path(folder().name, f"{rows * scale}.longmix")
     run("fit", path, FORMULA, "--save", fit)
     return functools.partial(run, "predict", fit, path, "--interval", "prediction")
 
 
-def events(scale):
-    data = cases_rem.choices(int(20_000 * scale), 6)
+def events(strata, scale):
+    data = cases_rem.choices(max(int(strata * scale), 30), 6)
     data.to_csv(path := Path(folder().name, "events.csv"), index=False)
     return functools.partial(run, "rem", path, cases_rem.LINEAR, "--backend", "clogit")
 
@@ -81,22 +115,40 @@ def library(scale):
     return lambda: str(longmix.fit(FORMULA, data).summary())
 
 
+READERS = {
+    "workbook": ("a.xlsx", 5e4),
+    "opendocument": ("a.ods", 5e4),
+    "spss": ("a.sav", 1e5),
+    "spss_portable": ("a.por", 1e5),
+    "stata": ("a.dta", 1e5),
+    "sas_transport": ("a.xpt", 1e5),
+    **({"sas": ("a.sas7bdat", 1e5)} if shutil.which("readstat") else {}),
+}
+RANK = "rank", FORMULA, "-c", "ar1(time | id)", "-c", "ar(time | id)"
+MIXTURE = "mixture", "y ~ time + (1 | id)"
 CASES = {
     "read_csv_small": reading("a.csv", 200),
     "read_csv_million": reading("a.csv", 1e6),
+    "read_semicolons_small": reading("semicolons.csv", 200),
     "read_semicolons_million": reading("semicolons.csv", 1e6),
+    "read_parquet_small": reading("a.parquet", 200),
     "read_parquet_million": reading("a.parquet", 1e6),
-    "read_workbook": reading("a.xlsx", 5e4),
-    "read_spss": reading("a.sav", 1e5),
-    "read_stata": reading("a.dta", 1e5),
-    "read_sas_transport": reading("a.xpt", 1e5),
+    **{f"read_{name}_small": reading(file, 200) for name, (file, _) in READERS.items()},
+    **{f"read_{name}": reading(*large) for name, large in READERS.items()},
     "command_fit_small": command(200),
     "command_fit_million": command(1e6),
     "command_fit_million_as_library_call": library,
     "command_fit_in_a_new_process": process,
-    "command_predict": predict,
+    "command_predict_small": functools.partial(predict, 200),
+    "command_predict": functools.partial(predict, 1e5),
+    "command_check_small": command(200, "check"),
     "command_check": command(1e5, "check"),
-    "command_rank": command(1e5, "rank", FORMULA, "-c", "ar1(time | id)", "-c", "ar(time | id)"),
-    "command_mixture": command(5e3, "mixture", "y ~ time + (1 | id)"),
-    "command_rem": events,
+    "command_rank_small": command(200, *RANK),
+    "command_rank": command(1e5, *RANK),
+    "command_mixture_small": command(300, *MIXTURE),
+    "command_mixture": command(5e3, *MIXTURE),
+    "command_rem_small": functools.partial(events, 100),
+    "command_rem": functools.partial(events, 20_000),
+    "command_example": lambda scale: functools.partial(run, "example"),
+    "command_plugins": lambda scale: functools.partial(run, "plugins"),
 }

@@ -1,11 +1,13 @@
 """Timing cases for checks, influence, plots and the report."""
 
+import functools
 import io
 
 import numpy as np
 import pandas as pd
 
 import longmix
+from longmix_diagnostics import CATEGORIES
 
 
 def panel(subjects, scale):
@@ -27,30 +29,55 @@ def case(action, subjects, family="gaussian", x="x", **options):
     return prepare
 
 
+def rendered(plot):
+    from matplotlib.figure import Figure
+
+    plot(ax=(figure := Figure(layout="constrained")))
+    figure.savefig(io.BytesIO(), format="png")
+
+
 def drawn(kind, *args):
-    def draw(fit):
-        from matplotlib.figure import Figure
-
-        figure = Figure(layout="constrained")
-        fit.plot(kind, *args, ax=figure)
-        figure.savefig(io.BytesIO(), format="png")
-
-    return draw
+    return lambda fit: rendered(functools.partial(fit.plot, kind, *args))
 
 
+def ranking(subjects, scale):
+    from longmix_selection import rank_structures
+
+    candidates = {"none": None} | {name: f"{name}(t | id)" for name in ("ar1", "ou", "arma11")}
+    ranked = rank_structures("y ~ x + (1 | id)", panel(subjects, scale), candidates=candidates)
+    return lambda: rendered(ranked.plot)
+
+
+def checked(category):
+    return lambda fit: fit.check_assumptions(category)
+
+
+def refits(fit):
+    return fit.influence(refit=True, progress=False)
+
+
+SIZES = {"small": 20, "large": 100_000}
+PLOTS = ("residuals", "correlation", "trajectories", "subjects", "random_effects", "influence")
 CASES = {
-    "checks_small": case(longmix.Fit.check_assumptions, 20),
-    "checks_large": case(longmix.Fit.check_assumptions, 100_000),
+    **{f"checks_{size}": case(longmix.Fit.check_assumptions, n) for size, n in SIZES.items()},
     "checks_poisson_small": case(longmix.Fit.check_assumptions, 20, "poisson"),
     "checks_poisson_large": case(longmix.Fit.check_assumptions, 20_000, "poisson"),
-    "influence_large": case(longmix.Fit.influence, 100_000),
-    "report_small": case(longmix.Fit.report, 20),
     **{
-        f"plot_{kind}_large": case(drawn(kind), 100_000)
-        for kind in ("residuals", "correlation", "trajectories", "subjects", "random_effects")
+        f"checks_of_{category}_{size}": case(checked(category), n)
+        for category in CATEGORIES
+        for size, n in SIZES.items()
     },
-    "plot_influence_large": case(drawn("influence"), 100_000),
+    **{f"influence_{size}": case(longmix.Fit.influence, n) for size, n in SIZES.items()},
+    "influence_by_refits": case(refits, 20),  # a fit for each subject: not linear
+    "report_small": case(longmix.Fit.report, 20),
+    "report_large": case(longmix.Fit.report, 10_000),
+    **{f"plot_{kind}_{size}": case(drawn(kind), n) for kind in PLOTS for size, n in SIZES.items()},
+    "plot_means_small": case(drawn("means", "arm"), 20),
     "plot_means": case(drawn("means", "arm"), 10_000),
+    "plot_smooths_small": case(drawn("smooths"), 20, x="s(x)"),
     "plot_smooths": case(drawn("smooths"), 10_000, x="s(x)"),
+    "plot_path_small": case(drawn("path"), 20, penalty="lasso"),
     "plot_path": case(drawn("path"), 1_000, penalty="lasso"),
+    "plot_ranking_small": functools.partial(ranking, 20),
+    "plot_ranking": functools.partial(ranking, 10_000),
 }

@@ -1,5 +1,7 @@
 """Timing cases of the inference plugin. A fit keeps what it computes, so each call fits anew."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 
@@ -42,25 +44,36 @@ def kenward_roger(fit):
     return fit.anova(df="kenward-roger")
 
 
-def likelihood_ratio(scale):
-    data = trial(20_000 * scale, 8)
+def likelihood_ratio(subjects, scale):
+    data = trial(subjects * scale, 8)
     formulas = SLOPES, SLOPES.replace("1 + visit |", "1 |")
     return lambda: longmix.compare(*(longmix.fit(formula, data) for formula in formulas))
 
 
+# The formula, the subjects of the large case, the visits and the work.
+TESTS = {
+    "type_3_satterthwaite": (MMRM, 1_000, 8, lambda fit: fit.anova()),
+    "type_2": (SLOPES, 20_000, 10, lambda fit: fit.anova(2)),
+    "tukey_by_visit": (SLOPES, 20_000, 8, lambda fit: fit.means("arm", by="visit").contrast()),
+    "kenward_roger_slopes": (SLOPES, 50_000, 10, kenward_roger),
+    "cr1": (SLOPES, 20_000, 10, lambda fit: fit.tidy(vcov="CR1")),
+    "cr3": (SLOPES, 20_000, 10, lambda fit: fit.tidy(vcov="CR3")),
+    "wald_intervals": (SLOPES, 20_000, 10, lambda fit: fit.intervals()),
+    "profile_intervals": (SLOPES, 500, 8, lambda fit: fit.intervals("profile")),
+    "jump_to_reference": (MMRM, 600, 6, jump_to_reference),
+    "between_within": (SLOPES, 20_000, 10, lambda fit: fit.anova(df="between-within")),
+    "joint_contrast": (SLOPES, 20_000, 10, lambda fit: fit.contrast(np.eye(7)[1:], joint=True)),
+    "explained_shares": (SLOPES, 20_000, 10, lambda fit: (fit.icc(), fit.r_squared())),
+}
 CASES = {
     "visit_contrasts_small": case(MMRM, 90, 4, visit_contrasts),
     "visit_contrasts_large": case(MMRM, 3_000, 12, visit_contrasts),
-    "type_3_satterthwaite": case(MMRM, 1_000, 8, lambda fit: fit.anova()),
-    "tukey_by_visit": case(SLOPES, 300, 8, lambda fit: fit.means("arm", by="visit").contrast()),
-    "kenward_roger_slopes": case(SLOPES, 50_000, 10, kenward_roger),
+    "satterthwaite_20_visits": case(MMRM, 1_000, 20, lambda fit: fit.tidy()),
     "kenward_roger_long_series": case("y ~ arm + arma11(visit | id)", 60, 2_000, kenward_roger),
     "cr2_small": case(SLOPES, 40, 6, lambda fit: fit.tidy(vcov="CR2")),
     "cr2_large": case(SLOPES, 20_000, 10, lambda fit: fit.tidy(vcov="CR2")),
-    "profile_intervals": case(SLOPES, 500, 8, lambda fit: fit.intervals("profile")),
-    "jump_to_reference": case(MMRM, 600, 6, jump_to_reference),
-    "likelihood_ratio": likelihood_ratio,
-    "between_within": case(SLOPES, 20_000, 10, lambda fit: fit.anova(df="between-within")),
-    "joint_contrast": case(SLOPES, 20_000, 10, lambda fit: fit.contrast(np.eye(7)[1:], joint=True)),
-    "explained_shares": case(SLOPES, 20_000, 10, lambda fit: (fit.icc(), fit.r_squared())),
+    "likelihood_ratio_small": functools.partial(likelihood_ratio, 60),
+    "likelihood_ratio": functools.partial(likelihood_ratio, 20_000),
+    **{f"{name}_small": case(model, 60, 4, work) for name, (model, *_, work) in TESTS.items()},
+    **{name: case(*large) for name, large in TESTS.items()},
 }
