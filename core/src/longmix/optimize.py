@@ -134,6 +134,7 @@ def descend(
                 radius = min(2 * radius, LONGEST)
             if trial is not None and ratio > 0.01:
                 break
+            del trial  # its rows' memory serves the next
             if gain < tolerance or radius < 1e-10:  # rounding hides whatever is left
                 if not exact:
                     hoped = TrustRegion(

@@ -101,6 +101,8 @@ class Marginal(Objective):
         self.per_theta = np.where(self.covariance.roots, self.unit, 1.0)
         """The derivative of theta in x[theta]."""
         self.near: Mode | None = None
+        self._misled = False
+        """Whether a start has led to a spurious optimum, which smaller latent terms may avoid."""
         self._hessian: tuple[Floats, Floats] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -166,7 +168,7 @@ class Marginal(Objective):
         if rivals and not self.conditional.family.absorbs_intercept:
             sharp = sharp_start(self, beta)
             yield from ((rescale(theta, 1.8), sharp) for theta in (first, others[0]))
-        elif len(first):  # large latent terms can lead to a spurious optimum
+        if self._misled:
             yield rescale(first, 0.1), phi
 
     def mode(self, fixed: Floats, theta: Floats, phi: Floats, near: Mode | None) -> Mode | None:
@@ -260,7 +262,8 @@ class Marginal(Objective):
         return self.covariance.doubtful(point.x[self.theta], self.design.n_obs, dispersions)
 
     def spurious(self, point: Point) -> bool:
-        return broken_down(self, point)
+        self._misled |= (broken := broken_down(self, point))
+        return broken
 
     def joint(self, optimum: Point, columns: Sequence[Floats]) -> JointObjective | None:
         return FreeCoefficients(self, optimum, columns)
