@@ -49,8 +49,10 @@ def sound(table, fit):
 def tables(model, fit):
     for options in [{"df": df} for df in DF] + [{"vcov": vcov} for vcov in VCOV]:
         with refusable():
-            sound(table := fit.tidy(**options), fit)
-            assert fit.warnings or (table["se"] / fit.se).between(0.1, 10).all(), (options, table)
+            held = ["Intercept"] * fit.design.model.family.absorbs_intercept
+            sound(table := fit.tidy(**options).drop(held), fit)
+            ratios = table["se"] / fit.se.drop(held)
+            assert fit.warnings or ratios.between(0.1, 10).all(), (options, table)
 
 
 def means(model, fit):
