@@ -63,4 +63,4 @@ def prepare(name, subjects):
 
 
 CASES = {name: prepare(name, 5_000) for name in MODELS}
-CASES |= {f"{name}_small": prepare(name, 40) for name in ("matern52", "tweedie", "ordinal_logit")}
+CASES |= {f"{name}_small": prepare(name, 40) for name in MODELS}

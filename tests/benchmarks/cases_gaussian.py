@@ -48,6 +48,10 @@ CASES = {
         structure: panel(f"{structure}(time | id)", 10_000, 8, structure=structure)
         for structure in STRUCTURES
     },
+    **{
+        f"{structure} small": panel(f"{structure}(time | id)", 40, 5, structure=structure)
+        for structure in STRUCTURES
+    },
     "small": panel("(1 + time | id)", 20, 8, slope_sd=0.3),
     "few long subjects": panel("(1 | id) + ar1(time | id)", 10, 10_000, structure="ar1"),
     "many short subjects": panel("(1 | id)", 100_000, 2),

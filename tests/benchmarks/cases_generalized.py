@@ -28,6 +28,16 @@ INTERCEPT = {"intercept_sd": 1.0}
 SLOPE = {"intercept_sd": 1.0, "slope_sd": 0.2}
 SERIAL = {"structure": "ar1", "sd": 0.6}
 
+
+def comparison(subjects):
+    def prepare(scale):
+        size = max(20, round(subjects * scale))
+        data = longmix.simulate_panel(size, 8, family="poisson", seed=1, **INTERCEPT)
+        return lambda: longmix.compare_approximations("y ~ x + (1 | id)", data, family="poisson")
+
+    return prepare
+
+
 CASES = {
     "binary_small": prepare(30, "binomial", "(1 | id)", **INTERCEPT),
     "binary_slope": prepare(25_000, "binomial", "(1 + time | id)", **SLOPE),
@@ -42,4 +52,13 @@ CASES = {
     "pql": prepare(5_000, "binomial", "(1 | id)", "pql", **INTERCEPT),
     "diagnose_by_sampling": prepare(300, "poisson", "ar1(time | id)", diagnose=True, **SERIAL),
     "exponential": prepare(10_000, "exponential", "(1 | id)", **INTERCEPT),
+    "negative_binomial_ar1": prepare(5_000, "negative_binomial", "ar1(time | id)", **SERIAL),
+    "gamma_ar1": prepare(5_000, "gamma", "(1 | id) + ar1(time | id)", **SERIAL, **INTERCEPT),
+    "gamma_ar1_small": prepare(40, "gamma", "(1 | id) + ar1(time | id)", **SERIAL, **INTERCEPT),
+    "compare_approximations": comparison(2_000),
+    "compare_approximations_small": comparison(30),
+    **{
+        f"{name}_small": prepare(30, "poisson", "(1 | id)", name, **INTERCEPT)
+        for name in ("agq", "saddlepoint", "variational", "pql")
+    },
 }

@@ -9,6 +9,7 @@ import longmix
 SLOPE = "y ~ t + x + (1 + t | id)"
 SERIAL = "y ~ t + x + (1 | id) + ou(t | id)"
 CROSSED = "y ~ x + (1 | id) + (1 | item)"
+COSTS = "cost ~ t + x + (1 | id)"
 COUNTS = "count ~ t + x + (1 | id)"
 
 
@@ -21,7 +22,8 @@ def panel(subjects, visits):
     drift = np.convolve(rng.normal(size=rows + 2), [0.7, 0.5, 0.3], "valid")
     y = 0.5 * x + level + slope * t / visits + 0.5 * rng.normal(size=200)[item] + drift
     count = rng.poisson(np.exp(0.3 * x + 0.6 * level))
-    return pd.DataFrame({"id": subject, "item": item, "t": t, "x": x, "y": y, "count": count})
+    columns = {"id": subject, "item": item, "t": t, "x": x, "y": y, "count": count}
+    return pd.DataFrame(columns | {"cost": rng.gamma(2 * count)})
 
 
 def case(formula, subjects, visits, call, **options):
@@ -51,7 +53,7 @@ def newcomers(fit, data):
 
 
 def responses(fit, data):
-    return fit.predict(data[:2000], "new_cluster", True)
+    return fit.predict(data, "new_cluster", True)
 
 
 def population(mode):
@@ -71,7 +73,8 @@ CASES = {
     "forecast_long_series": case(SERIAL, 10, 10_000, forecasts),
     "forecast_given": case(SERIAL, 5_000, 10, newcomers),
     "predict_counts_given": case(COUNTS, 5_000, 10, newcomers, family="poisson"),
-    "predict_counts_new_cluster": case(COUNTS, 2_000, 10, responses, family="poisson"),
+    "predict_counts_new_cluster": case(COUNTS, 200, 10, responses, family="poisson"),
+    "predict_tweedie_new_cluster": case(COSTS, 50, 10, responses, family="tweedie"),
     "simulate_serial": case(SERIAL, 2_000, 10, draws),
     "predict_million_intervals": case(SLOPE, 100_000, 10, intervals),
     "predict_zero": case(SLOPE, 20_000, 10, population("zero")),

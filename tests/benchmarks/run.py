@@ -1,12 +1,14 @@
 """Time the cases of every cases_*.py here, and how they grow with the rows.
 
-python tests/benchmarks/run.py [PATTERN] [--scale 1 10] [--memory] [--cpu] [--markdown]
+python tests/benchmarks/run.py [PATTERN] [--scale 1 10] [--memory] [--pauses] [--cpu] [--markdown]
 """
 
 import argparse
 import importlib
+import itertools
 import os
 import re
+import signal
 import sys
 import time
 import traceback
@@ -17,6 +19,7 @@ from pathlib import Path
 REPEATS = 1.0  # seconds of repeats for one timing, at most
 SLOW = 2.0  # seconds of a first call, beside which its imports count for little
 TABLE = 180.0  # seconds for a Markdown table, at each scale
+TICK = 0.02  # seconds between signals
 GROWTH = {"s": 1.5, "MB": 1.1}  # allowed, against the growth of the rows
 
 
@@ -47,6 +50,20 @@ def megabytes(call):
     return peak / 1e6
 
 
+def longest_pause(call):
+    """The most seconds in which Python handles no signal, and so would not hear Ctrl-C."""
+    heard = [time.perf_counter()]
+    signal.signal(signal.SIGALRM, lambda *_: heard.append(time.perf_counter()))
+    signal.setitimer(signal.ITIMER_REAL, TICK, TICK)
+    try:
+        call()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    return max(
+        after - before for before, after in itertools.pairwise([*heard, time.perf_counter()])
+    )
+
+
 def measure(prepare, options, clock, allowance):
     """The cells of one case. A star marks growth beyond linear since the first scale."""
     cells, first = [], {}
@@ -58,6 +75,8 @@ def measure(prepare, options, clock, allowance):
         for unit, figure in figures.items():
             steep = figure / first[unit] > GROWTH[unit] * max(scale / options.scale[0], 1)
             cells.append(f"{float(f'{figure:.3g}'):g} {unit}" + "*" * steep)
+        if options.pauses:
+            cells.append(f"{(pause := longest_pause(call)):.2f} s" + "*" * (pause > 1))
     return cells
 
 
@@ -74,6 +93,7 @@ def parse():
     add("pattern", nargs="?", default="", help="a regular expression")
     add("--scale", type=float, nargs="+", default=[1.0], help="times the rows")
     add("--memory", action="store_true", help="also the peak of Python's arrays")
+    add("--pauses", action="store_true", help="also the longest wait for Ctrl-C (not on Windows)")
     add("--cpu", action="store_true", help="CPU time on one thread, for a busy machine")
     add("--markdown", action="store_true", help="a table, with repeats cut to fit three minutes")
     add("--repeats", type=float, default=REPEATS, help="seconds of repeats for one timing")
@@ -88,7 +108,7 @@ def main():
             os.environ[variable] = "1"
     warnings.simplefilter("ignore")
     chosen, failures, began = list(cases(options.pattern)), 0, clock()
-    kinds = ["time", "memory"][: 1 + options.memory]
+    kinds = ["time", *["memory"] * options.memory, *["pause"] * options.pauses]
     heads = [f"{kind} x{scale:g}" for scale in options.scale for kind in kinds]
     show("case", heads, options.markdown)
     if options.markdown:

@@ -7,11 +7,12 @@ step does, and which unlike Gauss-Hermite quadrature stays accurate at a large v
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from longmix.errors import LongmixError
 from longmix.interfaces import Family, Response
@@ -22,8 +23,11 @@ from longmix.prediction._replay import on_rows
 REACH = 7.0  # standard deviations
 COARSEST, FINEST = 0.8, 0.02  # steps, in standard deviations
 POLE = 5.0  # the standard deviations that must lie between eta and a mean of infinity
-BISECTIONS = 50
+PRECISE, TINY = 1e-10, 1e-300
 DRAWS = 100_000
+
+Cumulative = Callable[[Floats, NDArray[np.intp]], Floats]
+"""The distribution function of some rows."""
 
 
 def mean_at(family: Family, eta: Floats, arguments: Mapping[str, Any]) -> Floats:
@@ -34,6 +38,39 @@ def mean_at(family: Family, eta: Floats, arguments: Mapping[str, Any]) -> Floats
 
 def _valid(family: Family, eta: Floats) -> Floats:
     return np.maximum(eta, 1e-150) if family.bounded else eta
+
+
+def _continuous_quantile(at_most: Cumulative, level: float, low: Floats, high: Floats) -> Floats:
+    """The first cut is at 0, so that a point mass there is met exactly."""
+    from scipy.optimize.elementwise import find_root
+
+    if len(rows := np.flatnonzero((low < 0) & (high > 0))):
+        enough = at_most(np.zeros(len(rows)), rows) >= level
+        high[rows[enough]] = low[rows[~enough]] = 0
+        rows = rows[enough]
+        low[rows[at_most(np.full(len(rows), -TINY), rows) < level]] = 0
+    rows = np.flatnonzero(low < high)
+    found = find_root(
+        lambda values, at: at_most(values, at) - level,
+        (low[rows], high[rows]),
+        args=(rows,),
+        tolerances={"fatol": PRECISE * min(level, 1 - level)},
+    )
+    high[rows] = found.x
+    return high
+
+
+def _discrete_quantile(
+    at_most: Cumulative, level: float, low: Floats, high: Floats, lattice: Any
+) -> Floats:
+    """By bisection among the multiples of 1 / lattice."""
+    low, high = np.floor(low * lattice) - 1, np.ceil(high * lattice)
+    while True:
+        middle = np.where((low < 0) & (high > 0), 0, np.ceil((low + high) / 2))
+        if not len(rows := np.flatnonzero((low < middle) & (middle < high))):
+            return high / lattice
+        enough = at_most((middle / lattice)[rows], rows) >= level
+        high[rows[enough]], low[rows[~enough]] = middle[rows[enough]], middle[rows[~enough]]
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -129,29 +166,22 @@ class Mixture:
     def inverted(self, levels: list[float]) -> Floats:
         """Quantiles from the family's distribution function: (levels, rows)."""
         nodes = [node for node in self._nodes(self._width()) if node[1] > 1e-9]
-        return np.array([self._bisected(level, nodes) for level in levels])
 
-    def _bisected(self, level: float, nodes: list[tuple[float, float, Floats]]) -> Floats:
-        """From the bounds of Cantelli's inequality."""
-        (mean, variance), lattice = self.moments, self._lattice
-        spread = np.sqrt(variance)
-        low = mean - spread * ((1 - level) / level) ** 0.5
-        high = mean + spread * (level / (1 - level)) ** 0.5
-        if lattice is not None:
-            low, high = np.floor(low * lattice) - 1, np.ceil(high * lattice)
-        for _ in range(BISECTIONS if lattice is None else 2 * BISECTIONS):
-            middle = (low + high) / 2 if lattice is None else np.ceil((low + high) / 2)
-            middle[(low < 0) & (high > 0)] = 0  # so that a point mass at 0 is met exactly
-            if np.array_equal(middle, high):
-                break
-            values, below = middle / (1 if lattice is None else lattice), np.zeros(len(mean))
+        def at_most(values: Floats, rows: NDArray[np.intp]) -> Floats:
+            arguments = on_rows(self.family, self.arguments, len(self.eta), rows)
+            log_cdf: Any = functools.partial(self.family.log_cdf, values, **arguments)
             with np.errstate(all="ignore"):
-                for _, weight, eta in nodes:
-                    log_cdf: Any = self.family.log_cdf(values, eta, **self.arguments)
-                    below += weight * np.exp(log_cdf)
-            enough = below >= level
-            low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        return high if lattice is None else high / lattice
+                return np.sum([weight * np.exp(log_cdf(eta[rows])) for _, weight, eta in nodes], 0)
+
+        (mean, variance), limits = self.moments, []
+        for level in levels:  # from the bounds of Cantelli's inequality
+            odds = level / (1 - level)
+            ends = mean - np.sqrt(variance / odds), mean + np.sqrt(variance * odds)
+            if self._lattice is None:
+                limits.append(_continuous_quantile(at_most, level, *ends))
+            else:
+                limits.append(_discrete_quantile(at_most, level, *ends, self._lattice))
+        return np.array(limits)
 
     def drawn(self, levels: list[float]) -> Floats:
         """Quantiles for a family without one: from seeded draws, stratified in eta."""

@@ -208,11 +208,11 @@ class Sensitivity:
         return [_combined(weights, slopes) for slopes in self.slopes]
 
     def stretch(self, channel: int) -> Floats:
-        """The derivative of log |l'|, which is that of the log precision in an exponential
-        dispersion family.
-        """
-        above, below = self._sides[channel]
-        return np.nan_to_num(np.clip(2 * self.slopes[channel][1] / (above[1] + below[1]), -10, 10))
+        """The derivative of each row's log precision."""
+        conditional = self._conditional
+        arguments = (conditional.arguments(self._phi, {channel: h})[0] for h in (STEP, -STEP))
+        above, below = (conditional.family.variance(self._eta, **own) for own in arguments)
+        return np.nan_to_num(np.log(below / above), posinf=0, neginf=0) * (0.5 / STEP)
 
     def information(self, *weights: Floats) -> Floats:
         """Minus the Hessian in phi of the sum over the rows of that same combination."""

@@ -48,7 +48,10 @@ def _family_columns(
     it counts like a variance: half as much, and with its effect on the determinant.
     """
     mode, conditional = integral.mode, model.conditional
-    dispersion = conditional.family.exponential_dispersion
+    family = conditional.family
+    dispersion = family.exponential_dispersion or (
+        family.predictors == ("dispersion",) and bool(model.covariance.processes)
+    )
     sensitivity = integral.sensitivity or Sensitivity(conditional, phi, mode.eta, 1 + dispersion)
 
     def spread_out(by_channel: Iterable[Floats]) -> Floats:
