@@ -249,6 +249,8 @@ def examine(seed):
     record |= {"seconds": time.process_time() - began, "warnings": [*fit.warnings]}
     if not fit.converged:
         return record | {"outcome": "not converged"}
+    if fit.se.drop("Intercept").isna().any() and not fit.warnings:
+        return record | {"outcome": "no errors"}
     if np.isfinite(fit.loglik):  # PQL has no likelihood to compare
         with single_threaded_blas():
             record["shortfall"] = shortfall(fit, seed)

@@ -5,8 +5,11 @@ import pytest
 import longmix
 from random_models import examine
 
+# No noise is left; a covariance lacks two dimensions; a curve has a second optimum.
+HARD = [143, 198, 221]
 
-@pytest.mark.parametrize("seed", range(20))
+
+@pytest.mark.parametrize("seed", [*range(20), *HARD])
 def test_a_random_model_reaches_its_best_optimum(seed):
     record = examine(seed)
     assert record["outcome"] == "best", record

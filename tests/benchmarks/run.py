@@ -59,9 +59,8 @@ def longest_pause(call):
         call()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-    return max(
-        after - before for before, after in itertools.pairwise([*heard, time.perf_counter()])
-    )
+    heard.append(time.perf_counter())
+    return max(after - before for before, after in itertools.pairwise(heard))
 
 
 def measure(prepare, options, clock, allowance):

@@ -19,6 +19,7 @@ NEGLIGIBLE = 1e-4  # a gain in -2 log-likelihood that rounding may hide without 
 LONGEST = 4.0  # step
 TAIL = 1.2  # of the expected gain. On exp(-x) a Newton step gains 1.26 of it
 SAME = 0.1  # in value and in each coordinate, a descent this near an optimum will end there
+SIMPLIFICATIONS = 10  # in a row
 STALL, STALLED = 4, 1e-7  # Newton steps that gain so little in all only follow the rounding
 
 
@@ -79,10 +80,13 @@ def _refined(
 
 
 def _simplest(objective: Objective, optimum: Optimum) -> Optimum:
-    for x in objective.simplifications(optimum.point) if optimum.converged else ():
-        point = objective.evaluate(x)
-        if point is not None and point.value <= optimum.point.value + 10 * objective.tolerance:
-            return attrs.evolve(optimum, point=point)
+    """One simplification may reveal the next, as when a covariance lacks two dimensions."""
+    worst = optimum.point.value + 10 * objective.tolerance
+    for _ in range(SIMPLIFICATIONS * optimum.converged):
+        points = map(objective.evaluate, objective.simplifications(optimum.point))
+        if (point := next((p for p in points if p and p.value <= worst), None)) is None:
+            break
+        optimum = attrs.evolve(optimum, point=point)
     return optimum
 
 

@@ -126,7 +126,7 @@ class Effects:
         return (self.at.start + self._owners[zero[self._columns]]).tolist()
 
     def deflated(self, theta: Floats) -> Iterator[Floats]:
-        """theta with the least eigenvalue of a term's covariance at zero, for each correlated term.
+        """theta with one more eigenvalue of a term's covariance at zero, for each correlated term.
 
         Below a tiny diagonal entry of T, its nearness to singularity shows in no single coordinate.
         """
@@ -134,10 +134,11 @@ class Effects:
             if not block.term.diagonal and span.stop > span.start + 1:
                 lower, simpler = self._lower(theta), theta.copy()
                 left, values, _ = np.linalg.svd(lower[span, span])
-                values[-1] = 0
-                lower[span, span] = np.linalg.qr((left * values).T).R.T
-                simpler[self.at.start + self._owners] = lower[self._rows, self._columns]
-                yield simpler
+                if rank := np.count_nonzero(lower[span, span].any(axis=0)):
+                    values[rank - 1 :] = 0
+                    lower[span, span] = np.linalg.qr((left * values).T).R.T
+                    simpler[self.at.start + self._owners] = lower[self._rows, self._columns]
+                    yield simpler
 
     def coordinates(self, covariance: Floats) -> Floats:
         """Coordinates for which G is near a positive definite matrix, or equal to it."""
