@@ -75,14 +75,15 @@ INLINE int64_t place_of(const partners *list, int32_t actor) {
     return low + (list->size && list->actor[low] < actor);
 }
 
+INLINE void mark(uint64_t *bits, int32_t k) { bits[k / 64] |= (uint64_t)1 << k % 64; }
+INLINE int marked(const uint64_t *bits, int32_t k) { return bits[k / 64] >> k % 64 & 1; }
+
 INLINE dyad *find(const lmx_rem_history *h, int32_t s, int32_t r) {
     const partners *list = h->out + s;
+    if (list->bits && !marked(list->bits, r)) return NULL;
     int64_t at = place_of(list, r);
     return at < list->size && list->actor[at] == r ? h->dyads + list->dyad[at] : NULL;
 }
-
-INLINE void mark(uint64_t *bits, int32_t k) { bits[k / 64] |= (uint64_t)1 << k % 64; }
-INLINE int marked(const uint64_t *bits, int32_t k) { return bits[k / 64] >> k % 64 & 1; }
 
 static int insert(partners *list, int32_t actor, int32_t number, int64_t words) {
     int64_t at = place_of(list, actor);
