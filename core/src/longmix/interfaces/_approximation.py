@@ -136,14 +136,6 @@ class Solution(abc.ABC):
         """The derivative of `loglik` in each row's linear predictor, in the design's order."""
         return self.solver.restore(self.posterior().solved)
 
-    def nuisance_scores(self) -> Iterator[tuple[Floats, Floats]]:
-        """Optional, for score tests where the other parameters share information with the mean.
-
-        For a step of one standard error along each direction of `nearby`: the change in each row's
-        share of `loglik`, and that in `row_scores`. Only sums of shares over subjects have a sense.
-        """
-        return iter(())
-
     def undetermined(self) -> Floats:
         """Rows that span the directions of `theta` about which the data say nothing."""
         return np.empty((0, len(self.theta)))

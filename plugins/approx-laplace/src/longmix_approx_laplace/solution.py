@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from longmix_approx_laplace.marginal import Marginal
     from longmix_approx_laplace.mode import Mode
 
-NUDGE = 1e-3  # of a standard error
-
 
 @attrs.define(eq=False, slots=False, kw_only=True)
 class GeneralizedSolution(Solution):
@@ -177,38 +175,13 @@ class GeneralizedSolution(Solution):
         own = self.coordinate_vcov[model.theta, model.theta]
         return own * np.outer(model.per_theta, model.per_theta)
 
-    def _directions(self) -> Floats:
-        """Rows: uncorrelated steps of one standard error in theta and phi, which beta follows."""
+    def nearby(self, step: float) -> Iterator[Solution]:
         model, vcov = self.model, np.nan_to_num(self.coordinate_vcov)
         others = np.eye(len(vcov))[model.theta.start :]  # theta and the stated phi, from x
         others[len(self.theta) :, model.beta] = np.outer(model.translation, model.centre)
         values, vectors = np.linalg.eigh(others @ vcov @ others.T)
         kept = values > 1e-12 * values.max(initial=0)
-        return (vcov @ others.T @ (vectors[:, kept] / np.sqrt(values[kept]))).T
-
-    def nuisance_scores(self) -> Iterator[tuple[Floats, Floats]]:
-        here = self._by_row(self.point)
-        for direction in self._directions():
-            if point := self.model.evaluate_near(self.point.x + NUDGE * direction, self.mode):
-                shares, scores = self.solver.restore((self._by_row(point) - here) / NUDGE).T
-                yield shares, scores
-
-    def _by_row(self, point: Point) -> Floats:
-        """Each row's share of Laplace's formula, less the determinant of any outer effects; and
-        its score.
-        """
-        (fixed, theta, phi), mode = self.model.split(point.x), point.state.mode
-        shares = self.model.conditional.at(phi)(mode.eta, 0)[0]
-        shares = shares - mode.first * (mode.eta - fixed) / 2
-        if not isinstance(self.model.latent, Nothing):
-            factor = self.solver.factor(theta, -mode.second).conditional
-            shares += np.log(np.abs(factor.noise)) / 2
-            shares[self.solver.start[:-1]] -= factor.subject_logdets / 2
-        return np.column_stack([shares, point.state.adjoint.in_fixed])
-
-    def nearby(self, step: float) -> Iterator[Solution]:
-        model = self.model
-        for direction in self._directions():
+        for direction in (vcov @ others.T @ (vectors[:, kept] / np.sqrt(values[kept]))).T:
             x, moved = self.point.x + step * direction, object.__new__(type(self))
             own = self.of(model, attrs.evolve(self.point, x=x))
             vars(moved).update(vars(self) | vars(own))
