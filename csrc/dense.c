@@ -5,6 +5,7 @@
 #include "parallel.h"
 
 #define LONG_BLOCK 100 /* rows, from which a block may take long */
+#define SHARED 4       /* pairs for each entry of the tables, from which pooling pays */
 
 INLINE int64_t packed(int64_t a) { return a * (a + 1) / 2; }
 INLINE int64_t length_of(const lmx_local *local, int64_t b) {
@@ -12,6 +13,11 @@ INLINE int64_t length_of(const lmx_local *local, int64_t b) {
 }
 INLINE double *factor_of(const lmx_local *local, int64_t b) {
     return local->factor + local->pair_start[local->pattern[b]];
+}
+
+/* A pair's correlation, followed by its derivatives. */
+INLINE const double *pair_of(const lmx_term *term, int64_t at) {
+    return entry_of(&term->pair, at, 1 + term->pair.tangents);
 }
 
 /* Z G Z' plus the serial terms. `spare` has room for max(n, q) doubles. */
@@ -28,29 +34,30 @@ INLINE void assemble(const lmx_local *local, int64_t block, double *restrict K,
         for (int64_t a = 0; a < n; a++) {
             spare[a] = loading_of(term, top + a) * *entry_of(&term->row, top + a, 1);
             for (int64_t b = 0; b <= a; b++)
-                K[packed(a) + b] +=
-                    spare[a] * spare[b] * *entry_of(&term->pair, pairs + packed(a) + b, 1);
+                K[packed(a) + b] += spare[a] * spare[b] * *pair_of(term, pairs + packed(a) + b);
         }
 }
 
-/* The serial terms' derivatives, as panels over the parameters: dV[p * pairs + pair]. */
+/* The serial terms' derivatives, as panels over the parameters: dV[pair * panels + p]. */
 INLINE void differentiate(const lmx_local *local, int64_t block, lane *dV) {
-    int64_t top = local->start[block], n = length_of(local, block), size = packed(n);
-    int64_t pairs = local->pair_start[local->pattern[block]];
-    memset(dV, 0, (size_t)(panels_of(local->parameters) * size) * sizeof *dV);
+    int64_t top = local->start[block], n = length_of(local, block);
+    int64_t pairs = local->pair_start[local->pattern[block]], panels = panels_of(local->parameters);
+    memset(dV, 0, (size_t)(panels * packed(n)) * sizeof *dV);
     for (const lmx_term *term = local->term; term < local->term + local->terms; term++)
         for (int64_t a = 0; a < n; a++)
             for (int64_t b = 0; b <= a; b++) {
                 const double *left = entry_of(&term->row, top + a, 1);
                 const double *right = entry_of(&term->row, top + b, 1);
-                const double *pair = entry_of(&term->pair, pairs + packed(a) + b, 1);
+                const double *restrict pair = pair_of(term, pairs + packed(a) + b);
                 double loading = loading_of(term, top + a) * loading_of(term, top + b);
-                for (int64_t j = 0; j < term->row.tangents; j++) {
-                    int64_t at = (1 + j) * term->row.entries;
-                    double change = *pair * (left[at] * *right + *left * right[at]);
-                    if (j < term->pair.tangents)
-                        change += *left * *right * pair[(1 + j) * term->pair.entries];
-                    *element_of(dV, size, packed(a) + b, term->parameter[j]) += loading * change;
+                double *restrict out = (double *)(dV + (packed(a) + b) * panels);
+                double scale = loading * *left * *right;
+                int64_t shapes = term->pair.tangents, first = term->parameter[0];
+                for (int64_t j = 0; j < shapes; j++) out[first + j] += scale * pair[1 + j];
+                for (int64_t j = 0, at = 0; j < term->row.tangents; j++) {
+                    at += term->row.entries;
+                    out[term->parameter[shapes + j]] +=
+                        loading * *pair * (left[at] * *right + *left * right[at]);
                 }
             }
 }
@@ -86,9 +93,9 @@ INLINE void solve_block(const double *L, int64_t from, int64_t n, lane *x) {
 static int64_t work_size(const lmx_local *local, int64_t capacity, enum lmx_purpose purpose) {
     (void)capacity;
     int64_t n = local->longest, size = n + local->q;
-    if (purpose != FOR_SWEEPS && local->terms)
+    if (purpose != FOR_SWEEPS && purpose != FOR_POOLING && local->terms)
         size += LANES * panels_of(local->parameters) * packed(n);
-    if (purpose == FOR_ADJOINT) size += 3 * packed(n) + LANES * n;
+    if (purpose == FOR_ADJOINT || purpose == FOR_POOLING) size += 3 * packed(n) + (LANES + 1) * n;
     return size;
 }
 
@@ -162,9 +169,49 @@ INLINE void invert(const double *L, int64_t n, lane *x, double *inverse) {
     }
 }
 
+/* Add the adjoint of each correlation to its entry of `pooled`, and the scores of the SDs. */
+INLINE void pool(const lmx_local *local, int64_t block, const double *P, double *restrict sd,
+                 double *score, double *restrict pooled) {
+    int64_t top = local->start[block], n = length_of(local, block);
+    double *restrict in_sd = sd + n;
+    for (const lmx_term *term = local->term; term < local->term + local->terms; term++) {
+        int64_t at = local->pair_start[local->pattern[block]];
+        for (int64_t a = 0; a < n; a++) {
+            sd[a] = loading_of(term, top + a) * *entry_of(&term->row, top + a, 1);
+            in_sd[a] = 0;
+            for (int64_t b = 0; b <= a; b++, at++) {
+                double twice = 2 * P[packed(a) + b], carried = twice * *pair_of(term, at);
+                pooled[term->pair.index[at]] += twice * sd[a] * sd[b];
+                in_sd[a] += carried * sd[b];
+                in_sd[b] += carried * sd[a];
+            }
+        }
+        for (int64_t j = 0; j < term->row.tangents; j++)
+            for (int64_t a = 0; a < n; a++)
+                score[term->parameter[term->pair.tangents + j]] +=
+                    in_sd[a] * loading_of(term, top + a) *
+                    entry_of(&term->row, top + a, 1)[(1 + j) * term->row.entries];
+        pooled += term->pair.entries;
+    }
+}
+
+int64_t lmx_pooled_entries(const lmx_local *local) {
+    if (!local->pattern) return 0;
+    int64_t entries = 0, pairs = local->pair_start[local->pattern[local->blocks - 1] + 1];
+    for (int64_t t = 0; t < local->terms; t++) entries += local->term[t].pair.entries;
+    return entries * SHARED <= pairs ? entries : 0;
+}
+
+void lmx_score_pooled(const lmx_local *local, const double *pooled, double *score) {
+    for (const lmx_term *term = local->term; term < local->term + local->terms; term++)
+        for (int64_t e = 0, shapes = term->pair.tangents; e < term->pair.entries; e++, pooled++)
+            for (int64_t j = 0; j < shapes; j++)
+                score[term->parameter[j]] += *pooled * term->pair.value[e * (1 + shapes) + 1 + j];
+}
+
 /* Add tr(P dV_j) and Z' P Z to `score`, and clear P. */
 INLINE void contract(const lmx_local *local, int64_t block, double *P, const lane *dV,
-                     double *spare, double *score) {
+                     double *spare, double *score, double *pooled) {
     int64_t top = local->start[block], n = length_of(local, block), q = local->q;
     const double *Z = local->Z + top * q;
     double *random = score + local->parameters;
@@ -181,10 +228,12 @@ INLINE void contract(const lmx_local *local, int64_t block, double *P, const lan
             for (int64_t f = 0; f < q; f++)
                 random[e * q + f] += Z[a * q + e] * spare[f] + spare[e] * Z[a * q + f];
     }
-    for (int64_t p = 0; local->terms && p < panels_of(local->parameters); p++) {
+    if (pooled) pool(local, block, P, spare, score, pooled);
+    int64_t panels = local->terms && !pooled ? panels_of(local->parameters) : 0;
+    for (int64_t p = 0; p < panels; p++) {
         lane sum = lane_zero();
         for (int64_t pair = 0; pair < packed(n); pair++)
-            sum = lane_axpy(P[pair], dV[p * packed(n) + pair], sum);
+            sum = lane_axpy(P[pair], dV[pair * panels + p], sum);
         for (int64_t j = p * LANES; j < min64(local->parameters, (p + 1) * LANES); j++)
             score[j] += 2 * AT(sum, j % LANES);
     }
@@ -196,7 +245,8 @@ WIDE static void adjoint(lmx_tile *tile, lane *x, int64_t panels, const lmx_sink
     const lmx_local *local = tile->local;
     int64_t most = packed(local->longest);
     lane *copy = (lane *)tile->work, *dV = copy + local->longest;
-    double *inverse = (double *)(dV + (local->terms ? panels_of(local->parameters) * most : 0));
+    int tangents = local->terms && !sink->pooled;
+    double *inverse = (double *)(dV + (tangents ? panels_of(local->parameters) * most : 0));
     double *P = inverse + most, *K = P + most, *spare = K + most;
 
     for (int64_t block = tile->first; block < tile->last; x += length_of(local, block++)) {
@@ -206,7 +256,7 @@ WIDE static void adjoint(lmx_tile *tile, lane *x, int64_t panels, const lmx_sink
         if (tile->cached != local->pattern[block]) {
             tile->cached = local->pattern[block];
             invert(L, n, copy, inverse);
-            if (local->terms) differentiate(local, block, dV);
+            if (tangents) differentiate(local, block, dV);
             if (leverage) assemble(local, block, K, spare);
         }
         double count = local->count ? local->count[block] : 1;
@@ -229,7 +279,7 @@ WIDE static void adjoint(lmx_tile *tile, lane *x, int64_t panels, const lmx_sink
             }
         if (leverage || sink->spacing || block + 1 == tile->last ||
             local->pattern[block + 1] != tile->cached)
-            contract(local, block, P, dV, spare, sink->score + block * sink->spacing);
+            contract(local, block, P, dV, spare, sink->score + block * sink->spacing, sink->pooled);
     }
 }
 
@@ -242,18 +292,16 @@ WIDE static void products(lmx_tile *tile, const double *u, lane *x) {
             tile->cached = local->pattern[block];
             differentiate(local, block, dV);
         }
-        for (int64_t p = 0; p < panels_of(local->parameters); p++) {
-            lane *out = x + p * tile->capacity;
-            for (int64_t a = 0; a < n; a++) {
-                const lane *row = dV + p * packed(n) + packed(a);
-                lane sum = lane_axpy(u[a], row[a], out[a]);
+        for (int64_t a = 0; a < n; a++)
+            for (int64_t p = 0, panels = panels_of(local->parameters); p < panels; p++) {
+                const lane *row = dV + packed(a) * panels + p;
+                lane *out = x + p * tile->capacity, sum = lane_axpy(u[a], row[a * panels], out[a]);
                 for (int64_t b = 0; b < a; b++) {
-                    sum = lane_axpy(u[b], row[b], sum);
-                    out[b] = lane_axpy(u[a], row[b], out[b]);
+                    sum = lane_axpy(u[b], row[b * panels], sum);
+                    out[b] = lane_axpy(u[a], row[b * panels], out[b]);
                 }
                 out[a] = sum;
             }
-        }
         x += n;
         u += n;
     }

@@ -301,8 +301,9 @@ WIDE static int adjoint_tile(const job *j, bench *w, double *sum) {
         panels += clear_global_panels(tile, spread);
         for (int64_t b = tile->first; b < tile->last; b++) spread_global(j, w, b, spread);
     }
-    lmx_sink sink = {j->out ? j->out : sum, j->out ? local->parameters + local->q * local->q : 0,
-                     j->leverage};
+    int64_t size = local->parameters + local->q * local->q;
+    lmx_sink sink = {j->out ? j->out : sum, j->out ? size : 0, j->leverage,
+                     j->purpose == FOR_POOLING ? sum + size : NULL};
     w->form->adjoint(tile, w->x, panels, &sink);
     for (int64_t i = 0; j->solved && i < tile->rows; i++) j->solved[tile->top + i] = AT(w->x[i], 0);
     return LMX_OK;
@@ -312,22 +313,30 @@ int lmx_adjoint(const lmx_local *local, int64_t c, int64_t k, const double *C, c
                 const double *E, const double *S, int by_block, double *score, double *solved,
                 double *leverage) {
     void *memory;
-    lane *padded = allocate_lanes(panels_of(k) * (c + local->globals), &memory);
+    int64_t size = local->parameters + local->q * local->q;
+    int64_t pooled = by_block ? 0 : lmx_pooled_entries(local);
+    int64_t mixes = panels_of(k) * (c + local->globals);
+    lane *padded = allocate_lanes(mixes + panels_of(size + pooled), &memory);
     if (!padded) return LMX_NO_MEMORY;
     pad_panels(F, c, k, padded);
     pad_panels(E, local->globals, k, padded + panels_of(k) * c);
-    int64_t size = local->parameters + local->q * local->q;
+    double *total = pooled ? (double *)(padded + mixes) : score;
     if (by_block) memset(score, 0, (size_t)(local->blocks * size) * sizeof *score);
     job j = {
-        .local = local, .visit = adjoint_tile, .purpose = FOR_ADJOINT,
+        .local = local, .visit = adjoint_tile, .purpose = pooled ? FOR_POOLING : FOR_ADJOINT,
         .panels = panels_of(k) + panels_of(local->widest), .clique = local->widest,
         .b = k, .c = c, .C = C, .S = S, .F = padded, .E = padded + panels_of(k) * c,
         .out = by_block ? score : NULL, .solved = solved, .leverage = leverage,
     };
-    lmx_sink sink = {score, by_block ? size : 0, leverage};
+    lmx_sink sink = {score, by_block ? size : 0, leverage, NULL};
+    double cost = (double)(j.panels * (15 + c / 2));
     int status = is_diagonal(local)
                      ? lmx_diagonal_adjoint(local, c, panels_of(k), C, j.F, j.E, S, &sink, solved)
-                     : run(&j, (double)(j.panels * (15 + c / 2)), by_block ? 0 : size, score);
+                     : run(&j, cost, by_block ? 0 : size + pooled, total);
+    if (pooled) {
+        memcpy(score, total, (size_t)size * sizeof *score);
+        lmx_score_pooled(local, total + size, score);
+    }
     free(memory);
     return status;
 }

@@ -27,9 +27,10 @@ typedef struct {
     double *score;
     int64_t spacing;
     double *leverage;
+    double *pooled; /* or NULL: see lmx_pooled_entries */
 } lmx_sink;
 
-enum lmx_purpose { FOR_SWEEPS, FOR_ADJOINT, FOR_PRODUCTS };
+enum lmx_purpose { FOR_SWEEPS, FOR_ADJOINT, FOR_POOLING, FOR_PRODUCTS };
 
 typedef struct {
     int64_t (*work_size)(const lmx_local *, int64_t capacity, enum lmx_purpose);
@@ -45,6 +46,13 @@ typedef struct {
 } lmx_form;
 
 extern const lmx_form lmx_dense_form;
+
+/* Where many dense blocks share few pairs of times, the adjoints of those pairs' correlations are
+ * summed over the blocks, and meet the derivatives once. This gives their number, or else 0.
+ */
+int64_t lmx_pooled_entries(const lmx_local *);
+void lmx_score_pooled(const lmx_local *, const double *pooled, double *score);
+
 const lmx_form *lmx_state_space_form(const lmx_local *local);
 
 /* Where every block is one row with noise alone, diagonal.c does without a form. */

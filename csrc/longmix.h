@@ -88,7 +88,8 @@ typedef struct {
  *   dense        V[a,b] = l_a row_a pair_ab row_b l_b                row, pair: width 1
  *   state space  V[a,b] = l_a h_a' A_a ... A_(b+1) v_b l_b           row: (h, v); pair: A
  *
- * Tangent j of either table belongs to parameter[j].
+ * Tangent j of either table belongs to parameter[j]. In a dense term the row's follow the pair's in
+ * that list instead, and the pair's table is (entries, 1 + tangents), for neighbouring parameters.
  */
 typedef struct {
     int64_t states;

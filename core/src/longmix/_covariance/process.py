@@ -149,7 +149,7 @@ class Process:
     def dense_tables(self, theta: Floats, pairs: list[TimePairs]) -> tuple[Floats, Floats]:
         """The row table of SDs and the pair table of correlations, whose last entry is 0."""
         size = self.shape.size
-        table = np.zeros((1 + self.strata * size, pairs[-1].entries.stop + 1))
+        table = np.zeros((pairs[-1].entries.stop + 1, 1 + self.strata * size)).T
         for stratum, (x, own) in enumerate(zip(self.coordinates(theta), pairs, strict=True)):
             values, (s, t) = self.shape.values(x + self._steps), own.arguments
             given, out = self.structure.derivatives(s, t, **values[0]), table[:, own.entries]
@@ -164,8 +164,7 @@ class Process:
                     "derivatives", given[name], (*np.shape(values[0][name]), len(s))
                 )
                 out[1 + stratum * size :][:size] += jacobian @ derivative.reshape(-1, len(s))
-        sd = self.scale.table(theta)
-        return np.concatenate([sd[:1], np.zeros((len(table) - 1, sd.shape[1])), sd[1:]]), table
+        return self.scale.table(theta), table.T
 
     def state_tables(self, theta: Floats, gaps: list[TimePairs]) -> tuple[Floats, Floats]:
         """The row table of SD times (h, P h) and the pair table of A, whose last entry is 0."""
@@ -178,8 +177,12 @@ class Process:
             transitions = [form.transition for form in forms]
             self._differences(stratum, transitions.__getitem__, moves[:, own.entries])
             self._differences(stratum, both.__getitem__, ends[:, stratum])
-        sd, ends = self.scale.table(theta)[:, :, None], ends[:, self.scale.level // self.visits]
-        return np.concatenate([sd[0] * ends, sd[1:] * ends[0]]), moves
+        sd, strata = self.scale.table(theta), self.scale.level // self.visits
+        rows = np.empty((tangents + len(sd), len(strata), 2 * k))
+        for c, end in enumerate(ends.transpose(2, 0, 1).take(strata, axis=2)):  # long inner loops
+            np.multiply(sd[0], end, out=rows[: 1 + tangents, :, c])
+            np.multiply(sd[1:], end[0], out=rows[1 + tangents :, :, c])
+        return rows, moves
 
     def _form(self, gaps: Floats, values: dict[str, Any]) -> StateSpace:
         form, k = self.structure.state_space(gaps, **values), self.states

@@ -92,7 +92,7 @@ class Factor:
                 )
                 row, pair = tables(x, pairs)
                 if x is not theta:
-                    row[1:] = pair[1:] = 0
+                    row[1:] = (pair if system.rows.pattern is None else pair.T)[1:] = 0
                 term.row.value, term.pair.value = self._point(row), self._point(pair)
 
         count, self._row_weights = system.rows.count, None

@@ -75,7 +75,11 @@ class System:
                 process.states if rows.pattern is None else 1,
                 self._point(process.parameters),
                 self._by_row(process.loading),
-                (process.scale.entries, len(process.parameters), self._by_row(process.scale.index)),
+                (
+                    process.scale.entries,
+                    len((process if rows.pattern is None else process.scale).parameters),
+                    self._by_row(process.scale.index),
+                ),
                 (own[-1].entries.stop + 1, process.strata * process.shape.size, self._point(index)),
             )
             for process, (index, own) in zip(covariance.processes, pairs, strict=True)
