@@ -2,11 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import expit, log_ndtr
+from scipy.special import expit
 from scipy.stats import binom, chi2
 
 import longmix
-from longmix.optimize import differences
 from longmix_selection import screen_nonlinearity
 
 FORMULA = "y ~ time + x + z + level + (1 | id)"
@@ -43,36 +42,21 @@ def test_the_score_statistic_equals_the_dense_formula():
     assert row["p_value"] == pytest.approx(chi2.sf(expected, 2), abs=0.05)
 
 
-@pytest.mark.parametrize("terms", ["", " + (1 | id)"])
-def test_with_censoring_the_scores_are_adjusted_for_the_variances_too(terms):
-    """The clusters' likelihoods on a grid, differenced in all parameters."""
-    pytest.importorskip("longmix_censoring_gaussian")
-    data = panel(bend=0.1).assign(below=lambda d: d.y < 0.5, y=lambda d: d.y.clip(lower=0.5))
-    formula = f"censored(y, left=below) ~ x{terms}"
-    null = longmix.fit(formula, data, cluster="id")
-    columns = longmix.fit(f"{formula} + nonlinear(x)", data, se=False).design.fixed.array()
-    v, weights = np.polynomial.hermite_e.hermegauss(40)
-    y, below = data[["y"]].to_numpy(), data[["below"]].to_numpy()
-
-    def logliks(at):
-        z = (y - columns @ at[:4, None] - at[5:].sum() * v) / at[4]
-        rows = np.where(below, log_ndtr(z), -z * z / 2 - np.log(at[4]))
-        return np.log(np.exp(rows.reshape(60, 6, -1).sum(axis=1)) @ weights)
-
-    def scores(at):
-        return differences(logliks, at, np.full(len(at), 1e-4)).T
-
-    at = np.array([*null.coef, 0, 0, null.sigma, *null.variance_components.estimate])
-    information = -differences(lambda x: scores(x).sum(axis=0), at, np.full(len(at), 1e-4))
-
-    def statistic(fitted):
-        slopes = np.linalg.solve(information[fitted][:, fitted], information[fitted, 2:4])
-        u = scores(at)[:, 2:4] - scores(at)[:, fitted] @ slopes
-        return u.sum(axis=0) @ np.linalg.solve(u.T @ u, u.sum(axis=0))
-
-    expected, by_the_mean = statistic(np.r_[:2, 4 : len(at)]), statistic(np.arange(2))
-    found = screen_nonlinearity(null).table.at["x", "statistic"]
-    assert expected == pytest.approx(found, rel=1e-3) != by_the_mean
+def test_the_scores_of_counts_allow_for_each_clusters_leverage():
+    data = panel().assign(y=lambda d: np.random.default_rng(0).poisson(np.exp(d.eta)))
+    null = longmix.fit("y ~ x + level", data, family="poisson", cluster="id")
+    wider = longmix.fit("y ~ x + level + nonlinear(level)", data).design.fixed.array()
+    x, mean = wider[:, :3], null.fitted.to_numpy()[:, None]
+    inverse = np.linalg.inv(x.T @ (mean * x))
+    added = wider[:, 3:] - x @ inverse @ x.T @ (mean * wider[:, 3:])
+    residuals = null.residuals.to_numpy()
+    u, gains = np.empty((2, 60, 2))
+    for i, at in enumerate(np.arange(360).reshape(60, 6)):
+        leverage = mean[at] * x[at] @ inverse @ x[at].T
+        u[i], gains[i] = residuals[at] @ added[at], (leverage @ residuals[at]) @ added[at] / 2
+    total, u = u.sum(axis=0), u + gains - gains.mean(axis=0)
+    found = screen_nonlinearity(null).table.at["level", "statistic"]
+    assert found == pytest.approx(total @ np.linalg.solve(u.T @ u, total), rel=1e-5)
 
 
 def test_likelihood_ratios_equal_refits_and_take_crossed_groupings():

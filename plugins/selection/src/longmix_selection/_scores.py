@@ -11,6 +11,7 @@ from longmix import Fit, LongmixError
 from longmix.design import Basis, Design
 from longmix.errors import quoted
 from longmix.parameters import Floats
+from longmix.spec import is_linear
 
 LEAST_CLUSTERS = 10
 SPANNED = 1e-10  # of a block's information, what the fitted columns leave of it
@@ -37,37 +38,41 @@ def clusters_of(design: Design) -> NDArray[np.int32]:
     return codes
 
 
+def _sums(codes: NDArray[np.int32], weights: Floats, columns: Floats) -> Floats:
+    """Of the weighted rows, for each cluster."""
+    from scipy.sparse import csr_array
+
+    return csr_array((weights, (codes, np.arange(len(codes))))) @ columns
+
+
 def efficient_scores(
     null: Fit, blocks: Sequence[Floats], clusters: NDArray[np.int32]
 ) -> list[Floats]:
-    """For each block (clusters, columns): each cluster's score, less what the fit explains.
+    """For each block (clusters, columns): each cluster's score, less what the fitted mean explains.
 
     Taking I_jb I_bb^-1 s_ib from s_ij is the same as scoring the columns' generalized
-    least-squares residuals. The other parameters are then taken out along directions that are
-    uncorrelated with those, and have a unit information. A block that the fitted columns span has
-    no columns left.
+    least-squares residuals. A block that the fitted columns span has no columns left.
     """
-    from scipy.sparse import csr_array
-
-    design, solver = null.design, null.solution.solver
+    design, solver, factor = null.design, null.solution.solver, null.posterior.factor
     fitted = [*design.fixed.columns, *(x for part in design.spanning for x in part.loadings.T)]
     nuisance = solver.combine(fitted, Basis.of(fitted).transform)
-    scores, rows = null.solution.row_scores(), np.arange(design.n_obs)
-    by_cluster = csr_array((scores, (clusters, rows)))
-    added = solver.arrange(np.hstack(blocks))
+    added, inverse = solver.arrange(np.hstack(blocks)), np.empty((0, 0))
     added -= nuisance @ (nuisance.T @ added)
     if nuisance.size:
-        projection = null.posterior.factor.project(nuisance)
-        added -= nuisance @ np.linalg.lstsq(projection.gram, projection.cross(added)[1])[0]
-    added = solver.restore(added)
-    efficient = by_cluster @ added
-    for shares, changes in null.solution.nuisance_scores():
-        own = np.bincount(clusters, shares)
-        efficient += np.outer(own - own.mean(), changes @ added)
+        projection = factor.project(nuisance)
+        inverse = np.linalg.pinv(projection.gram, hermitian=True)
+        added -= nuisance @ (inverse @ projection.cross(added)[1])
+    codes, scores = solver.arrange(clusters), solver.arrange(null.solution.row_scores())
+    efficient = _sums(codes, scores, added)
+    if not is_linear(design.model.family):
+        # Half of what each cluster's scores would gain, were the mean fitted without it.
+        moves = (nuisance * (_sums(codes, scores, nuisance) @ inverse)[codes]).sum(axis=1)
+        changes = _sums(codes, moves / 2, factor.conditional.solve(added))
+        efficient += changes - changes.mean(axis=0)
     edges, found = np.cumsum([0, *(block.shape[1] for block in blocks)]), []
     for block, at in zip(blocks, map(slice, edges, edges[1:]), strict=True):
         values, vectors = np.linalg.eigh(added[:, at].T @ added[:, at])
-        least = SPANNED * block.var(0).sum() * len(rows)
+        least = SPANNED * block.var(0).sum() * len(added)
         found.append(efficient[:, at] @ vectors[:, values > least])
     return found
 
