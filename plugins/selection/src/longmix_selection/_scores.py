@@ -60,7 +60,7 @@ def efficient_scores(
     added -= nuisance @ (nuisance.T @ added)
     if nuisance.size:
         projection = factor.project(nuisance)
-        inverse = np.linalg.pinv(projection.gram, hermitian=True)
+        inverse = np.linalg.pinv(projection.gram, hermitian=True).astype(float)
         added -= nuisance @ (inverse @ projection.cross(added)[1])
     codes, scores = solver.arrange(clusters), solver.arrange(null.solution.row_scores())
     efficient = _sums(codes, scores, added)
