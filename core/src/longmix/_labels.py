@@ -33,8 +33,12 @@ def canonical(labels: list[str]) -> list[str] | None:
     return [unicodedata.normalize("NFC", label) for label in labels]
 
 
+def as_seen(labels: list[str]) -> list[str]:
+    """Without what a reader overlooks: width, spacing, markup, a full stop and the like."""
+    return _as_seen(labels).split(_APART)
+
+
 def _as_seen(labels: list[str]) -> str:
-    """Joined, without what a reader overlooks: width, spacing, markup, a full stop and the like."""
     text = _APART.join(labels) + _APART
     if not text.replace(_APART, "").isascii():
         text = unicodedata.normalize("NFKC", text)

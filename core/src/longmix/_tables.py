@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -36,6 +36,8 @@ class Column:
     kind: Kind
     values: NDArray[Any]
     levels: pd.Index | None = None
+    zoned: bool | None = None
+    """Whether timestamps had a zone, and so are held in UTC; None if that is not known."""
 
     def missing(self) -> NDArray[np.bool_] | None:
         """None where nothing is missing."""
@@ -45,7 +47,7 @@ class Column:
         return missing if missing.any() else None
 
     def take(self, rows: NDArray[np.int64]) -> Column:
-        return Column(self.kind, self.values[rows], self.levels)
+        return Column(self.kind, self.values[rows], self.levels, self.zoned)
 
     def numbers(self) -> Floats | None:
         """The values as floats, or None where they are text or times."""
@@ -71,15 +73,16 @@ class Column:
         if used[:-1].all():
             return self.values, self.levels
         used[-1] = False
-        return np.where(used, np.cumsum(used) - 1, -1).astype(np.int32)[self.values], self.levels[
-            used[:-1]
-        ]
+        renumbered = np.where(used, np.cumsum(used) - 1, -1).astype(np.int32)
+        return renumbered[self.values], self.levels[used[:-1]]
 
     def to_pandas(self) -> Any:
         """An array that `read_column` reads back as this column."""
         if self.levels is not None:
             labels = pd.Categorical.from_codes(self.values, self.levels, self.kind == "ordered")
             return np.asarray(labels) if self.kind == "text" else labels
+        if self.zoned:
+            return pd.DatetimeIndex(self.values, tz="UTC").array
         nullable = {"integer": "Int64", "boolean": "boolean"}.get(self.kind)
         return pd.array(self.values, dtype=nullable) if nullable else self.values.copy()
 
@@ -197,12 +200,10 @@ def read_column(name: str, series: pd.Series[Any]) -> Column:
         return read_column(name, series.array.__arrow_array__().to_pandas())  # a dictionary
     content = pd.api.types.infer_dtype(series, skipna=True)
     if dtype.kind == "M" or content in ("date", "datetime", "datetime64"):
-        return Column(
-            "time",
-            pd.DatetimeIndex(pd.to_datetime(series, utc=True))
-            .tz_localize(None)
-            .to_numpy(copy=True),
-        )
+        stamps = pd.DatetimeIndex(pd.to_datetime(series, utc=True)).tz_localize(None)
+        first = series.iloc[int(stamps.notna().argmax())] if len(series) else None
+        zoned = getattr(first, "tzinfo", None) is not None
+        return Column("time", stamps.to_numpy(copy=True), zoned=zoned)
     if content in ("integer", "boolean"):
         return read_column(name, series.astype("Int64" if content == "integer" else "boolean"))
     if content in ("floating", "mixed-integer-float", "integer-na", "decimal", "empty"):
@@ -241,7 +242,8 @@ def _foreign_series(column: Any) -> pd.Series[Any]:
         return pd.Series(
             pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
         )
-    return pd.Series(column.to_numpy(), copy=False)
+    series = pd.Series(column.to_numpy(), copy=False)
+    return series.dt.tz_localize("UTC") if getattr(column.dtype, "time_zone", None) else series
 
 
 def missing_column(name: str, known: list[str]) -> LongmixError:
@@ -273,6 +275,13 @@ def column_names(data: Any) -> list[str]:
     return [name for name in _open(data)[2] if isinstance(name, str)]
 
 
+def columns_of(data: Any) -> Collection[str]:
+    """The column labels of any kind of table; none for what is no table."""
+    if isinstance(data, Table | pd.DataFrame):
+        return data.columns
+    return getattr(data, "column_names", None) or getattr(data, "columns", ())
+
+
 def read_table(data: Any, names: Iterable[str]) -> Table:
     """Copy the named columns of a pandas, polars or pyarrow table."""
     if isinstance(data, Table):  # private already
@@ -289,6 +298,10 @@ def read_table(data: Any, names: Iterable[str]) -> Table:
     columns = {}
     for name in dict.fromkeys(names):
         if name not in available:
+            if name in index.names:
+                raise LongmixError(
+                    f"'{name}' is in the table's index, and not a column. Pass data.reset_index()."
+                )
             raise missing_column(name, [str(label) for label in available])
         if available.count(name) > 1:
             raise LongmixError(

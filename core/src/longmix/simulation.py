@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -63,11 +64,11 @@ def simulate_panel(
     """
     model = Model.of(Spec("y ~ 1", family, link))
     linear = is_linear(model.family)
-    planned = np.arange(times) if isinstance(times, int) else np.asarray(times)
+    planned = np.arange(times) if isinstance(times, Integral) else np.asarray(times)
     coef = COEFFICIENTS | dict(coef or {})
     sds = np.asarray(1.0 if sd is None else sd, dtype=float)
     requirements = {
-        "subjects must be a whole number from 1": isinstance(subjects, int) and subjects > 0,
+        "subjects must be a whole number from 1": isinstance(subjects, Integral) and subjects > 0,
         "times must be a count, or rising numbers": planned.ndim == 1
         and planned.size > 0
         and planned.dtype.kind in "iuf"
@@ -87,7 +88,7 @@ def simulate_panel(
             linear and family_parameters
         ),
         "totals must be a whole number from 1, for a family that counts trials": totals is None
-        or (isinstance(totals, int) and totals > 0 and "totals" in model.family.row_arguments),
+        or (isinstance(totals, Integral) and totals > 0 and "totals" in model.family.row_arguments),
     }
     for requirement, holds in requirements.items():
         if not holds:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, get_args
 
@@ -89,7 +90,7 @@ _EXPECTED: dict[str, tuple[Any, str]] = {
     "cluster": (_TEXT, "the name of a column"),
     "se": (bool, "True or False"),
     "route": (_TEXT, f"one of {quoted(ROUTES)}"),
-    "max_iterations": (int, "a whole number"),
+    "max_iterations": (numbers.Integral, "a whole number"),
     "structures": (dict, "a dict from names in the formula to CovarianceStructure instances"),
 }
 

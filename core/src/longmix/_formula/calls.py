@@ -6,6 +6,7 @@ import ast
 import re
 
 import attrs
+import numpy as np
 
 from longmix import registry
 from longmix.errors import LongmixError, listing, suggestion
@@ -64,6 +65,17 @@ FUNCTIONS = (
 )
 CONSTANTS = ("np.pi", "np.e", "np.inf", "np.nan")
 METHODS = ("isin", "between", "abs", "clip", "round")
+IN_R = {
+    **dict.fromkeys(("factor", "as.factor", "ordered"), "Write C(x) for a factor"),
+    "relevel": "Pass reference={'x': 'level'} to fit",
+    "ifelse": "Write np.where(condition, yes, no)",
+    "pmax": "Write np.maximum(a, b)",
+    "pmin": "Write np.minimum(a, b)",
+    "ns": "Write x + nonlinear(x, knots=4) for a natural spline",
+    "cbind": "Write binomial(successes, totals): the second is successes plus failures",
+    "offset": "Add it to the main formula with +, as in y ~ x + offset(-z)",
+}
+"""What to write for the calls that users of R bring."""
 MAX_COUNT = 1_000  # of an exponent, or of the columns that a basis asks for
 MAX_NODES = 2_000
 _OPERATORS = (
@@ -89,6 +101,8 @@ class Expression:
     """Whether a row's value depends on the other rows in a way that nothing remembers."""
     columns: float = 1
     """About how many a basis in it gives."""
+    sums: list[tuple[str, ...]] = attrs.field(factory=list)
+    """For each + or - that may act on True and False alone, the columns that must be so for it."""
     _aliases: dict[str, str] = attrs.field(factory=dict)
 
     @classmethod
@@ -98,8 +112,10 @@ class Expression:
         try:
             tree = ast.parse(source.strip(), mode="eval")
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            reserved = "rename a column that is called like a word of Python, such as class"
+            remedy = f"Check its brackets, commas and names, and {reserved}"
             raise expression._refusal(
-                "cannot be read", "Check its brackets, commas and names"
+                "cannot be read", IN_R.get(text.partition("(")[0], remedy)
             ) from error
         if sum(1 for _ in ast.walk(tree)) > MAX_NODES:
             raise expression._refusal(
@@ -133,7 +149,10 @@ class Expression:
                 raise self._refusal("uses ^, which is not a power here", "Write I(x**2)")
             case ast.BinOp(left, operator, right) if isinstance(operator, _OPERATORS):
                 self._arithmetic(left, operator, right)
-            case ast.UnaryOp(ast.USub() | ast.UAdd() | ast.Invert(), operand):
+            case ast.UnaryOp(ast.USub(), operand):
+                self._visit(operand)
+                self._note_sum(operand)
+            case ast.UnaryOp(ast.UAdd() | ast.Invert(), operand):
                 self._visit(operand)
             case ast.Compare(
                 left,
@@ -153,6 +172,10 @@ class Expression:
                     "or compute a column of the table",
                 )
 
+    def _note_sum(self, *operands: ast.expr) -> None:
+        if (names := _logical(*operands)) is not None:
+            self.sums.append(tuple(self._aliases.get(name, name) for name in names))
+
     def _arithmetic(self, left: ast.expr, operator: ast.operator, right: ast.expr) -> None:
         # Python's own integers, text and lists grow without bound under ** and *.
         for side in (left, right):
@@ -162,6 +185,8 @@ class Expression:
             ):
                 raise self._refusal("does arithmetic on text or a list", "Use numbers and columns")
             self._visit(side)
+        if isinstance(operator, ast.Add | ast.Sub):
+            self._note_sum(left, right)
         if isinstance(operator, ast.Pow):
             nested = any(
                 isinstance(part, ast.Pow) for side in (left, right) for part in ast.walk(side)
@@ -187,6 +212,8 @@ class Expression:
         )
         method = node.func.attr if isinstance(node.func, ast.Attribute) else None
         if name not in FUNCTIONS:
+            if name in IN_R and not registry.known("term", name):
+                raise self._refusal(f"calls {name}(), which a formula may not here", IN_R[name])
             if registry.known("term", name):
                 raise self._refusal(
                     f"uses {name}() where it cannot stand",
@@ -209,6 +236,9 @@ class Expression:
             for item in node.keywords
         ):
             raise self._refusal("has an argument that a formula may not", "Remove it")
+        if len(node.args) > (most := _inputs(name)):  # NumPy would write its result into the next
+            base = "; for a base, use np.log2, np.log10 or a division" * name.endswith("log")
+            raise self._refusal(f"gives {name}() too many arguments", f"Give it {most:g}{base}")
         self.summarizes |= method in SUMMARIES and not name.startswith("contr.")
         if name in BASES:
             counts = [
@@ -225,6 +255,38 @@ class Expression:
         for argument in arguments:
             if name != "C" or ast.unparse(argument) not in FUNCTIONS:
                 self._visit(argument)
+
+
+def _inputs(name: str) -> float:
+    """How many arguments a function may take by position."""
+    own = name.removeprefix("np.")
+    if own in ELEMENTWISE:
+        counts = {"clip": 3, "where": 3, "isin": 2, "round": 2}
+        return counts.get(own) or getattr(np, own).nin
+    return 1 if own in SUMMARIES else np.inf
+
+
+def _logical(*nodes: ast.expr) -> list[str] | None:
+    """The columns that must hold True and False for all these to do so; None if they never do."""
+    names: list[str] = []
+    for node in nodes:
+        match node:
+            case ast.Name(id=name):
+                own: list[str] | None = [name]
+            case ast.Compare() | ast.Call(ast.Attribute(attr="isin" | "between")):
+                own = []
+            case ast.Call(ast.Attribute(attr="logical_and" | "logical_or" | "logical_not")):
+                own = []
+            case ast.BinOp(left, ast.BitAnd() | ast.BitOr() | ast.Mult(), right):
+                own = _logical(left, right)
+            case ast.UnaryOp(ast.Invert(), inner) | ast.Call(ast.Name(id="I"), [inner]):
+                own = _logical(inner)
+            case _:
+                own = None
+        if own is None:
+            return None
+        names += own
+    return names
 
 
 def _operands(node: ast.expr) -> list[ast.expr]:

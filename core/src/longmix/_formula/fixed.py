@@ -24,6 +24,8 @@ class Terms:
     """Meaningful for plain terms only."""
     summaries: tuple[str, ...] = ()
     """Fragments such as I(x - x.mean()), whose values on new rows would be wrong."""
+    sums: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Fragments such as I(a + b), each with the columns that would make its sum a logical one."""
 
     def parsed(self) -> Any:
         import formulaic
@@ -37,7 +39,7 @@ def parse_terms(text: str) -> Terms:
     if all(names) and not {"0", "1"} <= set(pieces) and "Intercept" not in names:
         variables = tuple(dict.fromkeys(str(name) for name in names))
         return Terms(text, variables, plain=True, intercept="0" not in pieces)
-    return _general_terms(text)
+    return _general_terms(scan.quote_dotted(text))
 
 
 def _general_terms(text: str) -> Terms:
@@ -60,15 +62,17 @@ def _general_terms(text: str) -> Terms:
         ) from error
 
     # What formulaic will run, after its own rewriting, is vetted too.
-    variables, summaries = [], []
+    variables, summaries, sums = [], [], []
     for factor in dict.fromkeys(factors):
         if factor.eval_method is factor.EvalMethod.PYTHON:
             expression = Expression.vet(factor.expr)
             variables += expression.variables
             summaries += [factor.expr] * expression.summarizes
+            sums += [(factor.expr, columns) for columns in expression.sums]
         elif factor.eval_method is factor.EvalMethod.LOOKUP:
             variables.append(factor.expr)
-    return Terms(text, tuple(dict.fromkeys(variables)), plain=False, summaries=tuple(summaries))
+    names = tuple(dict.fromkeys(variables))
+    return Terms(text, names, plain=False, summaries=tuple(summaries), sums=tuple(sums))
 
 
 def _check_operators(text: str, tokens: list[Any]) -> None:

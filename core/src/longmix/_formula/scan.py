@@ -10,6 +10,7 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 30
 NAME = r"`[^`]+`|[^\W\d][\w.]*"
 _QUOTED = re.compile(r"""`[^`]*`|"[^"\\]*"|'[^'\\]*'""")
+_DOTTED = re.compile(r"(?<![\w.])(?!np\.|contr\.)[^\W\d]\w*(?:\.[^\W_]\w*)+(?!\w|\s*\()")
 _CLOSER = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -65,6 +66,13 @@ def as_call(text: str) -> tuple[str, str] | None:
 def as_name(text: str) -> str | None:
     """The column that the text names, if that is all it does."""
     return text.strip("`") if re.fullmatch(NAME, text) else None
+
+
+def quote_dotted(text: str) -> str:
+    """With backticks around each name such as Solar.R, which Python takes for an attribute."""
+    for match in reversed(list(_DOTTED.finditer(unquoted(text)))):
+        text = f"{text[: match.start()]}`{match[0]}`{text[match.end() :]}"
+    return text
 
 
 def tidy(text: str) -> str:

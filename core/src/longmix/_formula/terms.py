@@ -12,7 +12,7 @@ import attrs
 
 from longmix import registry
 from longmix._formula import scan
-from longmix._formula.calls import FUNCTIONS
+from longmix._formula.calls import FUNCTIONS, IN_R
 from longmix._formula.fixed import Terms, parse_terms
 from longmix.errors import LongmixError
 
@@ -182,12 +182,13 @@ def _response_call(left: str) -> ResponseCall | None:
     function, inside = scan.as_call(left) or ("", "")
     if not function or function in FUNCTIONS or "." in function:
         return None
-    if not registry.exists("response", function) and len(scan.split(inside, ",")) < 2:
+    ordinary = function in IN_R or len(scan.split(inside, ",")) < 2
+    if ordinary and not registry.exists("response", function):
         return None  # an ordinary call that is not allowed
     arguments: list[Terms | float] = []
     keywords: dict[str, Terms | float] = {}
     for item in scan.split(inside, ","):
-        named = re.fullmatch(r"(\w+) ?=(?!=) ?(.+)", item)
+        named = re.fullmatch(_OPTION, item)
         if not item or (keywords and not named) or (named and named[1] in keywords):
             raise LongmixError(f"The arguments of {left} cannot be read. Give each one once.")
         text = named[2] if named else item

@@ -15,6 +15,7 @@ from longmix.archive._spec import pack_plugin, pack_spec, unpack_plugin, unpack_
 from longmix.archive._withheld import WITHHELD
 from longmix.design import (
     Basis,
+    Clock,
     Design,
     Grouping,
     Matrix,
@@ -25,7 +26,6 @@ from longmix.design import (
     build,
 )
 from longmix.design._panel import learn_single
-from longmix.design._times import Clock
 from longmix.errors import LongmixError
 from longmix.interfaces import ModelKind, Response
 from longmix.spec import Model
@@ -106,8 +106,13 @@ def _learned(matrix: Matrix) -> dict[str, Any]:
 
 
 def _sources(design: Design) -> Table:
-    """The caller's columns that the model read, and the response that `refit` put in."""
+    """The caller's columns that the model read, and the response that `refit` put in.
+
+    Where that can replace a lag, a mean or their source, those columns are kept too.
+    """
     table, derived = design.table, {term.name for term in design.model.derived}
+    if any(design.response.name in (term.name, *term.variables) for term in design.model.derived):
+        return table
     columns = {name: column for name, column in table.columns.items() if name not in derived}
     return Table(columns, table.index)
 
@@ -169,7 +174,8 @@ def _pack_serial(block: SerialBlock) -> dict[str, Any]:
         "structure": pack_plugin(block.structure, name=block.term.structure)["options"],
         "cells": block.cells.size,
         "strata": block.strata and block.strata.levels,
-        "clock": {"seconds": clock.seconds, "origin": clock.origin, "labels": clock.labels},
+        "clock": {key: getattr(clock, key) for key in ("seconds", "origin", "labels")},
+        "zoned": clock.zoned,
         "grid": block.times.grid,
     }
 
@@ -193,7 +199,8 @@ def unpack_design(packed: Mapping[str, Any], *, rows: bool = True) -> Design:
     if packed["table"] is None or not rows:
         return _without_rows(model, packed)
     table, name = unpack_table(packed["table"]), packed["response"]["name"]
-    design = build(model, table)
+    derived = {term.name: table[term.name] for term in model.derived if term.name in table.columns}
+    design = build(model, table, derived)
     blocks = [
         attrs.evolve(block, state=own["state"], redundant=tuple(own["redundant"]))
         for block, own in zip(design.terms, packed["terms"], strict=True)
@@ -218,7 +225,8 @@ def _without_rows(model: Model, packed: Mapping[str, Any]) -> Design:
         return groupings.setdefault(frozenset(columns), own)
 
     def serial(term: Any, structure: Any, own: Mapping[str, Any]) -> SerialBlock:
-        clock, levels = Clock(term.label, term.time, **own["clock"]), own["strata"]
+        clock = Clock(term.label, term.time, **own["clock"], zoned=own.get("zoned"))
+        levels = own["strata"]
         return SerialBlock(
             term,
             structure,

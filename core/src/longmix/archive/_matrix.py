@@ -18,12 +18,14 @@ def pack_table(table: Table) -> dict[str, Any]:
         name: {"kind": column.kind, "values": column.values, "levels": column.levels}
         for name, column in table.columns.items()
     }
-    return {"columns": columns, "index": table.index, "rows": table.rows}
+    zoned = {name: own.zoned for name, own in table.columns.items() if own.zoned is not None}
+    return {"columns": columns, "index": table.index, "rows": table.rows, "zoned": zoned}
 
 
 def unpack_table(packed: Mapping[str, Any]) -> Table:
     """Lengths, types and codes are checked here, because the kernels trust them."""
-    columns = {name: Column(**column) for name, column in packed["columns"].items()}
+    zoned = packed.get("zoned", {})
+    columns = {key: Column(**own, zoned=zoned.get(key)) for key, own in packed["columns"].items()}
     table = Table(columns, packed["index"], packed["rows"])
     for name, column in columns.items():
         values, levels = column.values, column.levels

@@ -11,9 +11,11 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from longmix._formula import RandomTerm, SerialTerm
-from longmix._tables import Table, read_table
+from longmix._tables import Column, Table, read_table
+from longmix.design import _traps
 from longmix.design._groups import Grouping
 from longmix.design._matrix import Matrix
 from longmix.design._new_response import aligned_response, with_plain_response
@@ -99,6 +101,16 @@ class Design:
     def spanning(self) -> list[TermPart]:
         """The parts of plugins' terms whose latent coefficients all rows share."""
         return [part for block in self.terms if not block.grouping for part in block.parts]
+
+    @property
+    def noise_strata(self) -> NDArray[np.integer[Any]]:
+        """Which SD of independent noise each row has: a nugget follows its term's `group=`."""
+        strata = next((block.strata for block in self.serial if block.term.nugget), None)
+        return strata.codes if strata else np.zeros(self.n_obs, np.int32)
+
+    def residual_multiplier(self, dispersion: Floats | float = 1.0) -> Floats | float:
+        """What weights, and the rows' factors from `dispersion=`, make of a residual SD of 1."""
+        return dispersion if self.weights is None else dispersion / np.sqrt(self.weights)
 
     def with_spec(self, **changes: Any) -> Design:
         """The design with other values for fields of its Spec on which nothing learned depends."""
@@ -287,13 +299,25 @@ def _with_effects(
     return (*written, *(RandomBlock(*own, g) for block, g in grouped for own in block.effects()))
 
 
-def build(model: Model, data: Any) -> Design:
-    """Learn a design from a pandas, polars or pyarrow table, which is left as it is."""
+def build(model: Model, data: Any, derived: Mapping[str, Column] | None = None) -> Design:
+    """Learn a design from a pandas, polars or pyarrow table, which is left as it is.
+
+    `derived` stands for columns of within(), between() and lag().
+    """
     table = read_table(data, model.columns)
     table.refuse_lookalikes(name for name in model.columns if name not in model.response_sources)
     table, filled = fill(model, table)
-    table = add_response(model, add_derived(model.derived, table))
+    if derived:
+        table = Table({**table.columns, **derived}, table.index)
+    else:
+        table = add_derived(model.derived, table)
+    table = add_response(model, table)
     design = _learn(model, table, *usable_rows(model, table))
+    if not isinstance(data, Table):
+        _traps.refuse_logical_sums(design)
+        _traps.refuse_false_intercept(design)
+    if not isinstance(data, Table | pd.DataFrame):
+        _traps.refuse_collected_order(design)
     return attrs.evolve(design, filled=filled) if filled else design
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from longmix._kernels import Codes, Positions
+from longmix._kernels import Codes, Positions, sort_rows
 from longmix._tables import Table, distinct
 
 
@@ -26,6 +26,14 @@ def value_per_level(codes: Codes, size: int, values: NDArray[Any]) -> NDArray[An
     per_level = np.zeros(size, values.dtype)
     per_level[codes] = values
     return per_level if np.array_equal(per_level[codes], values) else None
+
+
+def ranks(codes: Codes, size: int, times: NDArray[Any] | None = None) -> Positions:
+    """Each row's place among those with its code, in order of any times."""
+    order, start = sort_rows(codes, size, times)
+    places = np.empty(len(codes), np.int64)
+    places[order] = np.arange(len(codes)) - np.repeat(start[:-1], np.diff(start))
+    return places
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -58,10 +58,10 @@ class Matrix:
         reference = {name: level for name, level in (reference or {}).items() if name in columns}
         levels = {}
         for name, column in columns.items():
-            if column.levels is not None or name in reference:
+            asked = f"C({name}" in terms.text.replace("`", "")
+            if column.levels is not None or name in reference or (asked and column.kind == "time"):
                 codes, found = column.labelled()
                 levels[name] = reference_first(name, found, reference)
-                asked = f"C({name}" in terms.text.replace("`", "")
                 if column.kind in ("text", "category") and not asked:
                     refuse_stray_words(name, codes, found, declared=column.kind == "category")
         empty = cls(terms, (), (), 0, levels, terms.parsed(), reference, finite=finite)
@@ -127,7 +127,7 @@ class Matrix:
                     known[codes], self.levels[name], column.kind == "ordered", validate=False
                 )
             else:
-                values = table.numbers(name, f"A predictor in '{self.terms.text}'")
+                values = _numbers(table, name, f"A predictor in '{self.terms.text}'")
                 frame[name] = values == 1 if column.kind == "boolean" else values
         return pd.DataFrame(frame, index=pd.RangeIndex(len(table)), copy=False)
 
@@ -240,8 +240,17 @@ def _index_of(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names, dtype=str)
 
 
+def _numbers(table: Table, name: str, role: str) -> Floats:
+    if table[name].kind == "time":
+        raise LongmixError(
+            f"{role} must be numeric, but '{name}' holds dates or durations. For a trend, divide "
+            f"the time since a start by pandas.Timedelta(days=1); for a factor, write C({name})."
+        )
+    return table.numbers(name, role)
+
+
 def _plain_columns(terms: Terms, table: Table) -> tuple[Floats, ...]:
-    columns = [table.numbers(name, "A predictor") for name in terms.variables]
+    columns = [_numbers(table, name, "A predictor") for name in terms.variables]
     for name, column in zip(terms.variables, columns, strict=True):
         if table[name].kind == "number":
             _require_finite(name, column, table)

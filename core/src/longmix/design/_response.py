@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from longmix._formula import Terms
-from longmix._tables import Column, Table, read_table
+from longmix._tables import Column, Table, columns_of, read_table
 from longmix.design._matrix import Matrix, reference_first
 from longmix.design._panel import learn_single, single_column
 from longmix.errors import LongmixError, quoted
@@ -139,9 +139,8 @@ def learn_response(
 def replayed_sources(model: Model, data: Any) -> list[str]:
     """The columns of the response term's replayed arguments, such as totals, that new rows have."""
     arguments = [model.response_arguments.get(key) for key in model.family.row_arguments]
-    available = getattr(data, "column_names", None) or getattr(data, "columns", ())
     names = (name for given in arguments for name in getattr(given, "variables", ()))
-    return [name for name in names if name in available]
+    return [name for name in names if name in columns_of(data)]
 
 
 def replay_response(model: Model, fitted: Response, used: Table) -> Response:

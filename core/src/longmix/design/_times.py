@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from longmix._kernels import sort_rows
 from longmix._tables import Table
-from longmix.design._groups import Grouping
+from longmix.design._groups import Grouping, ranks
 from longmix.errors import LongmixError, quoted
 from longmix.interfaces import TimeScale
 from longmix.parameters import Floats
@@ -43,6 +42,7 @@ class Clock:
     origin: Any = None
     labels: pd.Index | None = None
     """Labels count as their position in this list."""
+    zoned: bool | None = None
 
     @classmethod
     def learn(
@@ -62,11 +62,11 @@ class Clock:
                     f"In {term}, unit='{unit}' is not a fixed length of time. Choose from "
                     f"{quoted(_SECONDS, 9)}."
                 )
-            return cls(term, name, seconds, np.nanmin(column.values))
+            return cls(term, name, seconds, np.nanmin(column.values), zoned=column.zoned)
         if unit is not None:
             raise LongmixError(
                 f"{term} has unit='{unit}', but '{name}' holds no dates or durations. Remove "
-                "unit=, or convert the column."
+                "unit=, or convert the column with pandas.to_datetime."
             )
         if column.levels is None or column.levels.dtype.kind in "iuf":
             return cls(term, name)
@@ -96,6 +96,12 @@ class Clock:
         if column.values.dtype.kind != self.origin.dtype.kind:
             raise LongmixError(
                 f"{self.term} was fitted on dates or durations. Give '{self.column}' the same type."
+            )
+        if {column.zoned, self.zoned} == {True, False}:
+            raise LongmixError(
+                f"{self.term} was fitted on times {'with' if self.zoned else 'without'} a zone, "
+                f"but '{self.column}' has {'none' if self.zoned else 'one'} in the new rows, so "
+                f"they may be hours off. Use .dt.tz_localize({'zone' if self.zoned else None})."
             )
         return (column.values - self.origin) / np.timedelta64(1, "s") / self.seconds
 
@@ -193,9 +199,7 @@ class Times:
                     "continuous time."
                 )
         elif self.scale == "row":
-            order, start = sort_rows(cells.codes, cells.size, given)
-            values = np.empty(len(order), np.int64)
-            values[order] = np.arange(len(order)) - np.repeat(start[:-1], np.diff(start))
+            values = ranks(cells.codes, cells.size, given)
         return attrs.evolve(self, given=given, values=values)
 
     @functools.cached_property

@@ -113,18 +113,16 @@ class Estimates:
 
 def residual_multiplier(design: Design, estimates: Estimates) -> Floats | float:
     """What weights and dispersion make of a residual SD of 1."""
-    multiplier = 1.0 if design.weights is None else design.weights**-0.5
     if (coef := estimates.dispersion) is None:
-        return multiplier
-    return multiplier * np.exp(design.predictors["dispersion"].times(coef))
+        return design.residual_multiplier()
+    return design.residual_multiplier(np.exp(design.predictors["dispersion"].times(coef)))
 
 
 def noise_variance(design: Design, estimates: Estimates) -> Floats:
     """Of what is each row's own: a Gaussian response's independent noise, or a latent nugget."""
     if estimates.noise is None:
         return np.zeros(design.n_obs)
-    strata = next((block.strata for block in design.serial if block.term.nugget), None)
-    sd = estimates.noise[strata.codes if strata else np.zeros(design.n_obs, int)]
+    sd = estimates.noise[design.noise_strata]
     return (sd * residual_multiplier(design, estimates) if estimates.linear else sd) ** 2
 
 

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from longmix._kernels import Positions, sort_rows
+from longmix._kernels import Positions
 from longmix.design import Design, value_per_level
+from longmix.design._groups import ranks
 from longmix.errors import LongmixError
 from longmix.interfaces import Expansion
 from longmix.parameters import Floats
@@ -161,7 +162,8 @@ class Evidence:
             new[label] = self._placed(label, new[label], block.times.scale == "row")
             values = self.estimates.serial[label].parameters[0]
             if len(self.design.serial) > 1 or not block.structure.state_space(np.ones(1), **values):
-                batch = np.maximum(batch, _ranks(new[label].codes[linked]) // DENSE_ROWS)
+                codes = new[label].codes[linked]
+                batch = np.maximum(batch, ranks(codes, int(codes.max()) + 1) // DENSE_ROWS)
         for number in range(batch.max(initial=-1) + 1):
             rows = linked[batch == number]
             own = take(new, rows)
@@ -247,11 +249,3 @@ class Evidence:
 
 def _sum(system: System, vector: Floats) -> Floats:
     return total(list(system.products(vector).values()), system.rows)
-
-
-def _ranks(codes: NDArray[np.int32]) -> Positions:
-    """Each row's place among those with its code."""
-    order, start = sort_rows(codes, int(codes.max()) + 1)
-    ranks = np.empty(len(codes), np.int64)
-    ranks[order] = np.arange(len(codes)) - np.repeat(start[:-1], np.diff(start))
-    return ranks

@@ -145,11 +145,14 @@ class Mixture:
         many = self._take(np.arange(max(len(self.eta), 64)) % len(self.eta))
         eta, rng = _valid(self.family, many.eta), np.random.default_rng(0)
         draws = self.family.sample(rng, eta, **many.arguments)
-        for key in (None, *self.family.row_arguments):
-            scaled = draws * many.arguments.get(str(key), 1.0)
-            if np.allclose(scaled, np.rint(scaled), rtol=1e-14, atol=0) and scaled.max() < 1e12:
-                return self.arguments.get(str(key), 1.0)
-        return None
+
+        def whole(values: Floats) -> bool:
+            return np.allclose(values, np.rint(values), rtol=1e-14, atol=0) and values.max() < 1e12
+
+        if whole(draws):
+            return 1.0
+        keys = (key for key in self.family.row_arguments if key in self.arguments)
+        return next((self.arguments[k] for k in keys if whole(draws * many.arguments[k])), None)
 
     def _width(self) -> float:
         """The least change in eta that moves the mean by the response's standard deviation."""
@@ -161,7 +164,7 @@ class Mixture:
             change = np.abs(change - mean_at(self.family, at, self.arguments))
             with np.errstate(divide="ignore", invalid="ignore"):
                 widths.append(np.sqrt(self.family.variance(at, **self.arguments)) * step / change)
-        return float(np.nanmin(widths, initial=np.inf))
+        return float(np.fmin.reduce(widths, axis=None, initial=np.inf))
 
     def inverted(self, levels: list[float]) -> Floats:
         """Quantiles from the family's distribution function: (levels, rows)."""

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from longmix import archive
-from longmix._tables import Table, read_table
+from longmix._labels import as_seen
+from longmix._tables import Table, columns_of, read_table
 from longmix.design import Design, Grouping, SerialBlock, Times
 from longmix.errors import LongmixError, quoted
 from longmix.interfaces import Family
@@ -45,12 +46,6 @@ class _Timeless(Times):
     def replay(self, table: Table, cells: Grouping) -> Times:
         zeros = np.zeros(len(table))
         return Times(self.clock, self.scale, zeros, zeros.astype(np.int64), None)
-
-
-def columns_of(data: Any) -> Collection[str]:
-    if isinstance(data, Table | pd.DataFrame):
-        return data.columns
-    return getattr(data, "column_names", None) or getattr(data, "columns", ())
 
 
 def replay(
@@ -154,6 +149,8 @@ def _refuse_retyped(known: Grouping, used: Table) -> None:
         old, column = known.levels.get_level_values(at), used[name]
         was_text = old.dtype.kind == "O"
         if was_text == (column.levels is not None and column.levels.dtype.kind == "O"):
+            if was_text and column.kind == "text":
+                _refuse_respelt(name, old, column.labelled()[1])
             continue
         new = column.labelled()[1]
         text, other = (old, new) if was_text else (new, old)
@@ -164,6 +161,22 @@ def _refuse_retyped(known: Grouping, used: Table) -> None:
                 f"'{name}' was {'' if was_text else 'not '}text in the fit, but is "
                 f"{'not ' * was_text}text in the new rows, so {quoted(text[alike].unique())} "
                 "would count as new. Give the column the type that it had."
+            )
+
+
+def _refuse_respelt(name: str, old: pd.Index, new: pd.Index) -> None:
+    """Nor should a stray space make a subject a new one."""
+    old = old.unique()
+    unseen = new[old.get_indexer(new) < 0].tolist()
+    if not unseen or not old.inferred_type == new.inferred_type == "string":
+        return
+    known = dict(zip(as_seen(old.tolist()), old.tolist(), strict=False))
+    for label, seen in zip(unseen, as_seen(unseen), strict=False):
+        if seen in known:
+            raise LongmixError(
+                f"'{name}' has {quoted([label])} in the new rows, which would count as new, but "
+                f"looks like the fit's {quoted([known[seen]])}. Spell them alike, or make the "
+                "column categorical if they differ."
             )
 
 

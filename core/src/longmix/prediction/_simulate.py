@@ -75,11 +75,8 @@ def _draw(
 ) -> Floats:
     """(draws, rows)."""
     estimates, family = predictor.estimates, new.model.family
-    terms, parts = (
-        latent_terms(new, estimates, predictor.estimates.labels),
-        mean_parts(new, estimates),
-    )
-    held = [label for label in terms if conditional and label not in predictor.estimates.residual]
+    terms, parts = latent_terms(new, estimates, estimates.labels), mean_parts(new, estimates)
+    held = [label for label in terms if conditional and label not in estimates.residual]
     noise = noise_variance(new, estimates)
     if held:
         parts |= predictor.evidence.means(terms, held)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import gammaln
+from scipy import special
 
 import longmix
 from longmix.interfaces import Expansion, Response
@@ -19,7 +19,21 @@ from longmix.parameters import Floats
 
 
 @attrs.frozen
-class Natural(longmix.Family):
+class Expanded(longmix.Family):
+    """A family that states only `expansion`, from which its density and derivatives follow."""
+
+    def log_density(self, response: Response, eta: Floats, **parameters: Any) -> Floats:
+        return self.expansion(response, **parameters)(eta, 0)[0]
+
+    def derivatives(
+        self, response: Response, eta: Floats, **parameters: Any
+    ) -> tuple[Floats, Floats, Floats]:
+        _, first, second, third = self.expansion(response, **parameters)(eta, 3)
+        return first, second, third
+
+
+@attrs.frozen
+class Natural(Expanded):
     """psi is eta under the first link: the log of the mean, unless a family says otherwise."""
 
     exponential_dispersion: ClassVar = True
@@ -47,15 +61,6 @@ class Natural(longmix.Family):
             return chain(expand(psi[0], order), psi)
 
         return through_link
-
-    def log_density(self, response: Response, eta: Floats, **parameters: Any) -> Floats:
-        return self.expansion(response, **parameters)(eta, 0)[0]
-
-    def derivatives(
-        self, response: Response, eta: Floats, **parameters: Any
-    ) -> tuple[Floats, Floats, Floats]:
-        _, first, second, third = self.expansion(response, **parameters)(eta, 3)
-        return first, second, third
 
     def mean(self, eta: Floats, **parameters: Any) -> Floats:
         return LINKS[self.link].inverse(eta)
@@ -98,7 +103,7 @@ def by_count(function: Callable[[Floats], Floats], counts: Floats) -> Floats:
 
 
 def log_factorial(counts: Floats) -> Floats:
-    return by_count(lambda k: gammaln(k + 1), counts)
+    return by_count(lambda k: special.gammaln(k + 1), counts)
 
 
 def stirling_error(x: ArrayLike) -> Floats:
@@ -106,12 +111,24 @@ def stirling_error(x: ArrayLike) -> Floats:
     small, large = np.minimum(x, 15.0), np.maximum(x, 15.0)
     s = large**-2.0
     series = (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s / 1188)))) / large
-    direct = gammaln(small) - (small - 0.5) * np.log(small) + small - np.log(2 * np.pi) / 2
+    direct = special.gammaln(small) - (small - 0.5) * np.log(small) + small - np.log(2 * np.pi) / 2
     return np.where(small < 15, direct, series)
 
 
 def is_count(values: Floats) -> NDArray[np.bool_]:
     return (values >= 0) & (values < np.inf) & (values == np.rint(values))
+
+
+def beta_tail(a: Any, b: Any, x: Floats, upper: bool) -> Floats:
+    """Of the beta distribution. SciPy's upper tail takes four times as long as its lower one, so
+    it is mirrored, unless 1 - x would lose the digits of x.
+    """
+    if not upper:
+        return special.betainc(a, b, x)
+    a, b, x = np.broadcast_arrays(a, b, x)
+    tail, small = np.asarray(special.betainc(b, a, 1 - x)), x < 1e-3
+    tail[small] = special.betaincc(a[small], b[small], x[small])
+    return tail
 
 
 def log_probability(probability: Floats) -> Floats:

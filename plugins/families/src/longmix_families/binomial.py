@@ -15,7 +15,14 @@ from longmix.errors import LongmixError
 from longmix.interfaces import Expansion, Response, ResponseTerm
 from longmix.links import LINKS, Series, chain, log_mean
 from longmix.parameters import Floats
-from longmix_families.base import Natural, is_count, log_factorial, log_probability, logistic
+from longmix_families.base import (
+    Natural,
+    beta_tail,
+    is_count,
+    log_factorial,
+    log_probability,
+    logistic,
+)
 
 ROUNDING = 1e-6  # of a count that is rebuilt from its share
 
@@ -113,7 +120,7 @@ class Binomial(Natural):
     def _tail(self, values: Floats, totals: Floats | float, chance: Floats, upper: bool) -> Floats:
         count = np.floor(np.clip(values * totals, -1, totals) + ROUNDING)
         inside = np.clip(count, 0, np.subtract(totals, 1))
-        tail = (special.betainc if upper else special.betaincc)(inside + 1, totals - inside, chance)
+        tail = beta_tail(inside + 1, totals - inside, chance, not upper)
         outside = (count < 0) == upper
         return log_probability(np.where(count == inside, tail, outside))
 

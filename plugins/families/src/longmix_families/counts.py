@@ -16,6 +16,7 @@ from longmix.links import LINKS
 from longmix.parameters import Floats, Parameter
 from longmix_families.base import (
     Natural,
+    beta_tail,
     by_count,
     is_count,
     log_factorial,
@@ -171,9 +172,10 @@ class NegativeBinomial(Counts):
     def _log_tail(self, values: Floats, eta: Floats, theta: Any, upper: bool) -> Floats:
         mean, finite = self.mean(eta), np.minimum(theta, 1e12)
         count, chance = np.floor(np.maximum(values, 0)), mean / (mean + finite)
-        tail = (special.betainc if upper else special.betaincc)(count + 1, finite, chance)
-        exact = (values < 0) | np.isinf(values) | (theta > finite)
-        return log_probability(np.where(exact, _poisson_tail(values, mean, upper), tail))
+        tail = beta_tail(count + 1, finite, chance, not upper)
+        if np.any(exact := (values < 0) | np.isinf(values) | (theta > finite)):
+            tail = np.where(exact, _poisson_tail(values, mean, upper), tail)
+        return log_probability(tail)
 
     def log_cdf(self, values: Floats, eta: Floats, *, theta: Any) -> Floats:
         return self._log_tail(values, eta, theta, upper=False)

@@ -9,11 +9,11 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-import longmix
 from longmix.errors import LongmixError, listing, quoted
 from longmix.interfaces import Expansion, Response
 from longmix.links import LINKS
 from longmix.parameters import Floats, Parameter
+from longmix_families.base import Expanded
 from longmix_family_ordinal.intervals import INTERVALS, OPEN
 from longmix_family_ordinal.parameters import Observed, Thresholds
 
@@ -39,7 +39,7 @@ def _values(thresholds: Any, categories: Any) -> Floats:
 
 
 @attrs.frozen
-class Ordinal(longmix.Family):
+class Ordinal(Expanded):
     """P(Y <= category k) = F(threshold k - eta), so a positive coefficient favours high ones.
 
     `categories` are the values that the fit saw, where they are not 1, 2, 3 and so on.
@@ -144,15 +144,6 @@ class Ordinal(longmix.Family):
 
         return with_unseen
 
-    def log_density(self, response: Response, eta: Floats, **parameters: Any) -> Floats:
-        return self.expansion(response, **parameters)(eta, 0)[0]
-
-    def derivatives(
-        self, response: Response, eta: Floats, **parameters: Any
-    ) -> tuple[Floats, Floats, Floats]:
-        _, first, second, third = self.expansion(response, **parameters)(eta, 3)
-        return first, second, third
-
     def _at_most(self, eta: Floats, thresholds: Any) -> Floats:
         """(..., thresholds)."""
         return LINKS[self.link].inverse(np.ravel(thresholds) - np.asarray(eta)[..., None])
@@ -178,10 +169,8 @@ class Ordinal(longmix.Family):
         """Either side of one threshold is a category of a binary response."""
         passed = np.searchsorted(_values(thresholds, categories), values, side="right")
         cut = np.concatenate([[-OPEN], np.ravel(thresholds), [OPEN]])[passed]
-        centred, inner = (
-            np.atleast_1d(eta - np.where(np.abs(cut) < OPEN, cut, 0)),
-            np.abs(cut) < OPEN,
-        )
+        inner = np.abs(cut) < OPEN
+        centred = np.atleast_1d(eta - np.where(inner, cut, 0))
         tail = INTERVALS[self.link](np.zeros(1), np.full(centred.shape, int(upper)))(centred, 0)[0]
         return np.where(inner, tail, np.where((cut > 0) == upper, -np.inf, 0.0))
 

@@ -14,6 +14,7 @@ import longmix
 from longmix import registry
 from longmix.interfaces import Response
 from longmix.parameters import Floats, Parameter
+from longmix_families.base import Expanded
 from longmix_families.counts import Vanishing
 
 
@@ -32,7 +33,7 @@ def _counts(given: str | longmix.Family) -> longmix.Family:
 
 
 @attrs.frozen
-class Zeros(longmix.Family):
+class Zeros(Expanded):
     """`zero_inflation=` is a formula for the log of `zero_odds`. eta belongs to the count."""
 
     count: longmix.Family = attrs.field(default=cast(Any, "poisson"), converter=_counts)
@@ -103,15 +104,6 @@ class Zeros(longmix.Family):
         if keyword == "zero_odds":
             return "At zero odds of 0, the rows concerned have no zeros besides the count's own."
         return self.count.limit(keyword)
-
-    def log_density(self, response: Response, eta: Floats, **parameters: Any) -> Floats:
-        return self.expansion(response, **parameters)(eta, 0)[0]
-
-    def derivatives(
-        self, response: Response, eta: Floats, **parameters: Any
-    ) -> tuple[Floats, Floats, Floats]:
-        _, first, second, third = self.expansion(response, **parameters)(eta, 3)
-        return first, second, third
 
     def mean(self, eta: Floats, *, zero_odds: Any, **parameters: Any) -> Floats:
         weight = np.exp(self._log_weight(eta, zero_odds, parameters))
