@@ -66,6 +66,7 @@ def test_true_and_false_can_be_counted(data):
         ("cbind(time, id) ~ x", r"binomial\(successes, totals\)"),
         ("y ~ day", r"C\(day\)"),
         ("y ~ Intercept + (1 | id)", "Rename"),
+        ("y ~ 2:x + (x | id)", "would be called 'x'"),
         ("y ~ x + (1 | person)", "reset_index"),
     ],
 )
@@ -77,6 +78,8 @@ def test_refusals_name_the_remedy(data, formula, remedy):
 def test_dates_can_be_a_factor(data, tmp_path):
     fit, numbered = (longmix.fit(f"y ~ C({t}) + (1 | id)", data) for t in ("day", "time"))
     assert fit.coef.to_numpy() == pytest.approx(numbered.coef)
+    last = longmix.fit(fit.formula, data, reference={"day": data["day"].max()})
+    assert last.coef.iloc[1] == pytest.approx(-numbered.coef.iloc[-1])
     public = reloaded(fit, tmp_path, data=False)
     assert public.predict(data[2:3], "zero")[2] == pytest.approx(numbered.predict(mode="zero")[2])
 

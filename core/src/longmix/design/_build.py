@@ -315,7 +315,7 @@ def build(model: Model, data: Any, derived: Mapping[str, Column] | None = None) 
     design = _learn(model, table, *usable_rows(model, table))
     if not isinstance(data, Table):
         _traps.refuse_logical_sums(design)
-        _traps.refuse_false_intercept(design)
+        _traps.refuse_namesakes(design)
     if not isinstance(data, Table | pd.DataFrame):
         _traps.refuse_collected_order(design)
     return attrs.evolve(design, filled=filled) if filled else design

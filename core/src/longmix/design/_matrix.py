@@ -118,7 +118,8 @@ class Matrix:
         frame: dict[str, Any] = {}
         for name in self.terms.variables:
             column = table[name]
-            if name in self.levels and (column.levels is not None or name not in self.reference):
+            labelled = column.levels is not None or column.kind == "time"
+            if name in self.levels and (labelled or name not in self.reference):
                 codes, found = column.labelled()
                 known = self.levels[name].get_indexer(found)
                 if (known < 0).any():

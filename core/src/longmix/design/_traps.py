@@ -9,21 +9,25 @@ import pandas as pd
 
 from longmix._formula import Terms
 from longmix.errors import LongmixError, quoted
+from longmix.parameters import Floats
 
 if TYPE_CHECKING:
     from longmix.design._build import Design
 
 
-def refuse_false_intercept(design: Design) -> None:
-    """The solver, penalties and tables know the constant by its name."""
+def refuse_namesakes(design: Design) -> None:
+    """The solver knows a column by its name, and formulaic calls 2:x just x."""
     effects = (block.effects for block in design.written)
-    for matrix in (design.fixed, *design.predictors.values(), *effects):
-        if "Intercept" in matrix.terms.variables:
-            named = zip(matrix.names, matrix.columns, strict=True)
-            if any(name == "Intercept" and (column != 1).any() for name, column in named):
+    matrices = design.fixed, *design.predictors.values(), *effects
+    if all(matrix.encoding is None for matrix in matrices):
+        return
+    known: dict[str, Floats | float] = {"Intercept": 1.0}
+    for matrix in matrices:
+        for name, column in zip(matrix.names, matrix.columns, strict=True):
+            if (other := known.setdefault(name, column)) is not column and (other != column).any():
                 raise LongmixError(
-                    "'Intercept' is the name of a model's constant, but the column of that name "
-                    "is not all 1. Rename it."
+                    f"Two different columns of the model would be called '{name}'. Rename the "
+                    "table's column of that name, or write a multiple of it as I(2 * x)."
                 )
 
 
