@@ -22,9 +22,9 @@ def reloaded(fit, tmp_path, **options):
 
 def test_names_with_dots_work_inside_calls(data, tmp_path):
     formula = "np.log(n) ~ scale(y) + scale(x) + C(time) + I(np.pi * y.abs() / 1.5) + (1 | id)"
-    names = {"n": "Solar.R", "y": "a.b.1", "x": "a.b_1", "time": "visit.no"}
+    names = {"n": "Solar.R", "y": "a.b.1", "x": "a.b_2", "time": "visit.no"}
     dotted = (
-        "np.log(Solar.R) ~ scale(a.b.1) + scale(a.b_1) + C(visit.no)"
+        "np.log(Solar.R) ~ scale(a.b.1) + scale(a.b_2) + C(visit.no)"
         " + I(np.pi * a.b.1.abs() / 1.5) + (1 | id)"
     )
     plain, table = longmix.fit(formula, data), data.rename(columns=names)
@@ -46,6 +46,15 @@ def test_names_with_dots_work_inside_calls(data, tmp_path):
 def test_a_sum_that_python_takes_for_logic_is_refused(data, formula):
     with pytest.raises(LongmixError, match=r"I\(1\*a \+ 1\*b\)"):
         longmix.fit(formula, data)
+
+
+@pytest.mark.parametrize("terms", ["scale(`CD4+`) + scale(`CD4-`)", "center(`CD4+`) + CD4_"])
+def test_transforms_do_not_confuse_names_that_differ_in_symbols(data, terms):
+    cells = data.assign(**{"CD4+": data["x"], "CD4-": data["time"], "CD4_": data["time"]})
+    with pytest.raises(LongmixError, match="differ only in symbols"):
+        longmix.fit(f"y ~ {terms}", cells)
+    logs = longmix.fit("y ~ np.exp(`CD4+`) + np.exp(`CD4-`)", cells)
+    assert logs.loglik == pytest.approx(longmix.fit("y ~ np.exp(x) + np.exp(time)", cells).loglik)
 
 
 def test_true_and_false_can_be_counted(data):
@@ -131,3 +140,20 @@ def test_a_refit_is_saved_with_the_lags_and_means_that_it_used(data, formula, tm
 def test_numpy_integers_are_whole_numbers(tmp_path):
     panel = longmix.simulate_panel(np.int64(5), np.int64(3), seed=0)
     assert reloaded(longmix.fit("y ~ x", panel, max_iterations=np.int64(9)), tmp_path).n_obs == 15
+
+
+def test_one_given_row_is_scaled_as_the_fitted_ones_were(data):
+    standard = data.assign(y=(data["y"] - data["y"].mean()) / data["y"].std())
+
+    def predicted(left, table):
+        row = table[:1].assign(id=-1)
+        return longmix.fit(f"{left} ~ x + (1 | id)", table).predict(row, given=row)[0]
+
+    assert predicted("scale(y)", data) == pytest.approx(predicted("y", standard))
+
+
+def test_held_out_numbers_keep_the_fits_reference(data):
+    data["event"] = (data["y"] > 1).astype(int)
+    fit = longmix.fit("event ~ x", data, family="binomial", reference={"event": 1})
+    for rows in data, data[data["event"] == 0]:
+        assert (fit.design.held_out(rows).response.values == 1 - rows["event"]).all()

@@ -42,5 +42,11 @@ def test_a_saved_fit_gives_its_answers(path):
     model, _, without = path.stem.partition("-")
     fit = longmix.load(path)
     for name, found in answers(fit, recorded["rows"], not without).items():
-        np.testing.assert_allclose(found, recorded[model][name], rtol=1e-5, atol=1e-8, err_msg=name)
+        found, wanted = np.array(found), np.array(recorded[model][name])
+        if name == "forecast" and found.ndim == 2:
+            # An observed row's variance is 0, so its `se` is the root of a rounding error.
+            exact = wanted[:, 1] ** 2 < 1e-14
+            assert (found[exact, 1] ** 2 < 1e-14).all()
+            found[exact, 1] = wanted[exact, 1] = 0
+        np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-8, err_msg=name)
     assert fit.formula in fit.summary()

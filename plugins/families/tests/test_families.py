@@ -58,6 +58,12 @@ def test_density_moments_and_tails_are_scipys(name, link):
         assert upper == pytest.approx(wanted.sf(at))
 
 
+def test_a_lower_tail_keeps_its_digits_at_a_small_chance():
+    totals = 10.0 ** np.arange(2, 8)
+    found = Binomial(link="identity").log_cdf(3 / totals, 40 / totals, totals=totals)
+    assert found == pytest.approx(stats.binom(totals, 40 / totals).logcdf(3), rel=1e-11)
+
+
 @pytest.mark.parametrize(("name", "link"), CASES)
 def test_each_derivative_is_the_slope_of_the_one_before(name, link):
     family, response, eta, arguments, _ = case(name, link)

@@ -313,11 +313,7 @@ def build(model: Model, data: Any, derived: Mapping[str, Column] | None = None) 
         table = add_derived(model.derived, table)
     table = add_response(model, table)
     design = _learn(model, table, *usable_rows(model, table))
-    if not isinstance(data, Table):
-        _traps.refuse_logical_sums(design)
-        _traps.refuse_namesakes(design)
-    if not isinstance(data, Table | pd.DataFrame):
-        _traps.refuse_collected_order(design)
+    _traps.refuse(design, data)
     return attrs.evolve(design, filled=filled) if filled else design
 
 

@@ -112,12 +112,16 @@ def learn_response(
     `like` is a fit's response and rows, whose labels and transform then apply.
     """
     name, role = model.formula.response_name, "The response"
-    response = _held(used, name) if model.response_term else _labelled(model, used)
-    if like and (levels := like[0].levels) and not model.response_term:
-        labels = pd.Series(used[model.formula.response.variables[0]].to_pandas())
-        response = Response(name, np.asarray(label_codes(labels, levels), float), levels=levels)
+    terms = model.formula.response
+    if model.response_term:
+        response: Response | None = _held(used, name)
+    elif like and (levels := like[0].levels):
+        codes, found = used[terms.variables[0]].labelled()
+        values = np.asarray(label_codes(found.astype(str), levels), float)[codes]
+        response = Response(name, values, levels=levels)
+    else:
+        response = _labelled(model, used)
     if response is None:
-        terms = model.formula.response
         if like and not terms.plain:
             matrix = learn_single(terms, like[1], role).replay(used)
         else:

@@ -1,13 +1,16 @@
-"""What a caller's table would make a model misread. Saved fits are not judged again."""
+"""What a caller's table would make a model misread."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import re
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from longmix._formula import Terms
+from longmix._tables import Table
+from longmix.design._matrix import Matrix
 from longmix.errors import LongmixError, quoted
 from longmix.parameters import Floats
 
@@ -15,14 +18,36 @@ if TYPE_CHECKING:
     from longmix.design._build import Design
 
 
-def refuse_namesakes(design: Design) -> None:
-    """The solver knows a column by its name, and formulaic calls 2:x just x."""
-    effects = (block.effects for block in design.written)
-    matrices = design.fixed, *design.predictors.values(), *effects
-    if all(matrix.encoding is None for matrix in matrices):
+def refuse(design: Design, data: Any) -> None:
+    if isinstance(data, Table):  # longmix's own, as of a saved fit
         return
+    _refuse_logical_sums(design)
+    _refuse_shared_state(design)
+    if any(matrix.encoding for matrix in _matrices(design)):
+        _refuse_namesakes(design)
+    if not isinstance(data, pd.DataFrame):
+        _refuse_collected_order(design)
+
+
+def _matrices(design: Design) -> tuple[Matrix, ...]:
+    return design.fixed, *design.predictors.values(), *(b.effects for b in design.written)
+
+
+def _every_terms(design: Design) -> tuple[Terms, ...]:
+    model, formula = design.model, design.model.formula
+    return (
+        *(formula.response, formula.fixed, *formula.offsets, *model.predictors.values()),
+        *(term.effects for term in formula.random),
+        *(term.value for term in model.derived),
+        *(argument for call in formula.terms for argument in call.arguments),
+        *(given for given in model.response_arguments.values() if isinstance(given, Terms)),
+    )
+
+
+def _refuse_namesakes(design: Design) -> None:
+    """The solver knows a column by its name, and formulaic calls 2:x just x."""
     known: dict[str, Floats | float] = {"Intercept": 1.0}
-    for matrix in matrices:
+    for matrix in _matrices(design):
         for name, column in zip(matrix.names, matrix.columns, strict=True):
             if (other := known.setdefault(name, column)) is not column and (other != column).any():
                 raise LongmixError(
@@ -31,16 +56,24 @@ def refuse_namesakes(design: Design) -> None:
                 )
 
 
-def refuse_logical_sums(design: Design) -> None:
+def _refuse_shared_state(design: Design) -> None:
+    """formulaic keeps what scale(`CD4+`) learns under scale(CD4_), as it does for `CD4-`."""
+    arguments = (matrix for block in design.terms for matrix in block.values)
+    for matrix in (*_matrices(design), *design.offsets, *arguments):
+        calls = " ".join(matrix.encoding.transform_state) if matrix.encoding else ""
+        known: dict[str, str] = {}
+        for name in matrix.terms.variables if calls else ():
+            key = re.sub(r"\W", "_", name)
+            if (other := known.setdefault(key, name)) != name and key in calls:
+                raise LongmixError(
+                    f"{quoted([other, name])} differ only in symbols, so a transform such as "
+                    "scale() would take one for the other. Rename one of them."
+                )
+
+
+def _refuse_logical_sums(design: Design) -> None:
     """In NumPy, True + True is True; in pandas, -True is False."""
-    model, formula = design.model, design.model.formula
-    for terms in (
-        *(formula.response, formula.fixed, *formula.offsets, *model.predictors.values()),
-        *(term.effects for term in formula.random),
-        *(term.value for term in model.derived),
-        *(argument for call in formula.terms for argument in call.arguments),
-        *(given for given in model.response_arguments.values() if isinstance(given, Terms)),
-    ):
+    for terms in _every_terms(design):
         for text, columns in terms.sums:
             if all(design.table[name].kind == "boolean" for name in columns):
                 raise LongmixError(
@@ -50,7 +83,7 @@ def refuse_logical_sums(design: Design) -> None:
                 )
 
 
-def refuse_collected_order(design: Design) -> None:
+def _refuse_collected_order(design: Design) -> None:
     """Arrow lists a dictionary's labels as it meets them, which may not be the visits' order."""
     for block in design.serial:
         times, column = block.times, design.table[block.term.time]

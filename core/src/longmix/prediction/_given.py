@@ -8,13 +8,11 @@ import attrs
 import numpy as np
 
 from longmix import archive
-from longmix._tables import Table, read_table
-from longmix.design import Design
-from longmix.design._panel import learn_single, single_column
-from longmix.design._response import add_response, label_codes, learn_response
+from longmix._tables import read_table
+from longmix.design import Design, Matrix
+from longmix.design._response import add_response, learn_response
 from longmix.errors import LongmixError, quoted
 from longmix.interfaces import Response
-from longmix.parameters import Floats
 from longmix.prediction._estimates import (
     Estimates,
     mean_columns,
@@ -59,27 +57,15 @@ def _response(design: Design, data: Any) -> Response:
     used = table.without(table.incomplete(terms.variables))
     if not len(used):
         raise _nothing_observed(fitted.name)
-    if fitted.levels:
-        column = used[terms.variables[0]]
-        codes, found = column.labelled()
-        values = np.asarray(label_codes(found.astype(str), fitted.levels), float)[codes]
-        response = Response(fitted.name, values, levels=fitted.levels)
-    elif model.response_term or terms.plain:
-        response = learn_response(alone, used)
-    else:
-        response = Response(fitted.name, _transformed(design, used))
+    source = design.used
+    if not (terms.plain or archive.has_rows(design)):
+        learned = Matrix.learn(terms, used, finite=False).encoding.transform_state
+        source = source if learned else used  # np.log(y) needs no fitted row, as scale(y) does
+    response = learn_response(alone, used, (fitted, source))
     at = np.full(len(table), -1)
-    at[slice(None) if used.rows is None else used.rows] = np.arange(len(used))
+    at[used.positions] = np.arange(len(used))
     spread = response.take(at)
     return attrs.evolve(spread, values=np.where(at < 0, np.nan, spread.values))
-
-
-def _transformed(design: Design, used: Table) -> Floats:
-    terms, role = design.model.formula.response, "The response"
-    matrix = learn_single(terms, used, role)
-    if terms.summaries or matrix.encoding.transform_state:
-        matrix = learn_single(terms, design.used, role).replay(used)
-    return single_column(matrix, role)
 
 
 def _nothing_observed(name: str) -> LongmixError:
