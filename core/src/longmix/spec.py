@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import numbers
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, get_args
 
 import attrs
 
@@ -249,7 +249,7 @@ def _structures(spec: Spec, formula: _formula.Formula) -> tuple[CovarianceStruct
 
 def _route(given: str | None) -> Route | None:
     if given is None or given in ROUTES:
-        return cast("Route | None", given)
+        return given
     raise LongmixError(
         f"route='{given}' is not known. Choose from {quoted(ROUTES)}, or leave it out."
     )

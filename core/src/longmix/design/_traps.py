@@ -49,7 +49,7 @@ def _refuse_namesakes(design: Design) -> None:
     known: dict[str, Floats | float] = {"Intercept": 1.0}
     for matrix in _matrices(design):
         for name, column in zip(matrix.names, matrix.columns, strict=True):
-            if (other := known.setdefault(name, column)) is not column and (other != column).any():
+            if (other := known.setdefault(name, column)) is not column and np.any(other != column):
                 raise LongmixError(
                     f"Two different columns of the model would be called '{name}'. Rename the "
                     "table's column of that name, or write a multiple of it as I(2 * x)."
