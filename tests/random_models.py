@@ -91,8 +91,8 @@ def case(seed):
     subjects = int(np.exp(rng.uniform(np.log(12), np.log(60 if censored else 150))))
     visits = int(rng.integers(4, 7 if structure in (*SATURATED, "antedependence") else 11))
     dropout, missing = rng.choice([0, 0.05, 0.15]), rng.choice([0, 0.1, 0.3])
-    if structure == "unstructured":  # with few complete subjects, the likelihood has no maximum
-        visits = min(visits, 5 if linear else 4)
+    if structure in ("unstructured", "toeplitz"):  # few complete subjects leave no maximum
+        visits = min(visits, 5 if linear else 4) if structure == "unstructured" else visits
         complete = ((1 - dropout) * (1 - missing)) ** (visits - 1)
         subjects = max(subjects, int(6 * visits / complete))
 

@@ -19,6 +19,8 @@ NEGLIGIBLE = 1e-4  # a gain in -2 log-likelihood that rounding may hide without 
 LONGEST = 4.0  # step
 TAIL = 1.2  # of the expected gain. On exp(-x) a Newton step gains 1.26 of it
 SAME = 0.1  # in value and in each coordinate, a descent this near an optimum will end there
+DISTINCT = 1e-3  # optima differ by more than this
+JUMPS = 8  # random starts
 SIMPLIFICATIONS = 10  # in a row
 STALL, STALLED = 4, 1e-7  # Newton steps that gain so little in all only follow the rounding
 
@@ -32,33 +34,63 @@ class Optimum:
 
 def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
     """Descend from the objective's first start, and from its others if the result is in doubt.
+    Where those reach different optima, seeded random starts about the best one follow.
 
     Convergence is judged free of any scale: by what a quadratic model still expects to gain.
     """
-    best: Optimum | None = None
-    best_is_spurious, tried = True, set()
+    search = _Search(objective, max_iterations)
     for x in objective.starts():
-        if x.tobytes() in tried or (point := objective.evaluate(x)) is None:
+        first = search.best is None
+        search.descend_from(x)
+        if not first or (found := search.best) is None:
             continue
-        tried.add(x.tobytes())
-        known = best.point if best and best.converged else None
-        found = _simplest(objective, _refined(objective, point, max_iterations, known))
-        if spurious := objective.spurious(found.point):
-            found = attrs.evolve(found, converged=False)
-        if best is None and (
-            not max_iterations or (found.converged and not objective.doubtful(found.point))
-        ):
+        if not max_iterations or (found.converged and not objective.doubtful(found.point)):
             return found
-        margin = NEGLIGIBLE * (1e-2 if known else -1.0 * found.converged)
-        rank = spurious, found.point.value + margin
-        if best is None or rank < (best_is_spurious, best.point.value):
-            best, best_is_spurious = found, spurious
-    if best is None:
+    if search.best is None:
         raise LongmixError(
             "The model's covariance is singular at every start. Look for rows that are almost "
             "duplicates in time, add nugget=True, or simplify the covariance."
         )
-    return best
+    if search.minima and np.ptp(search.minima) > DISTINCT:
+        for jump in np.random.default_rng(0).standard_normal((JUMPS, len(x))):
+            search.descend_from(search.best.point.x + jump)
+    return search.best
+
+
+class _Search:
+    """Keeps the best of several descents. One that has not converged must be clearly better."""
+
+    def __init__(self, objective: Objective, max_iterations: int) -> None:
+        self._objective, self._max_iterations = objective, max_iterations
+        self._tried: set[bytes] = set()
+        self._sound: Optimum | None = None
+        self._spurious: Optimum | None = None
+        self.minima: list[float] = []
+
+    @property
+    def best(self) -> Optimum | None:
+        sound = self._sound
+        return sound if sound and sound.converged else self._spurious or sound
+
+    def descend_from(self, x: Floats) -> None:
+        objective = self._objective
+        if x.tobytes() in self._tried or (point := objective.evaluate(x)) is None:
+            return
+        self._tried.add(x.tobytes())
+        known = self._sound.point if self._sound and self._sound.converged else None
+        found = _simplest(objective, _refined(objective, point, self._max_iterations, known))
+        if objective.spurious(found.point):
+            self._spurious = _better(self._spurious, attrs.evolve(found, converged=False))
+        else:
+            self._sound = _better(self._sound, found)
+            self.minima += [found.point.value] * found.converged
+
+
+def _better(old: Optimum | None, new: Optimum) -> Optimum:
+    if old is None:
+        return new
+    margin = NEGLIGIBLE / 100 + DISTINCT * (old.converged - new.converged)
+    return new if new.point.value + margin < old.point.value else old
 
 
 def _refined(
@@ -93,7 +125,9 @@ def _simplest(objective: Objective, optimum: Optimum) -> Optimum:
 def descend(
     objective: Objective, point: Point, max_iterations: int = 200, known: Point | None = None
 ) -> Optimum:
-    """From one point to the nearest minimum. It gives up once that is clearly the `known` one."""
+    """From one point to the nearest minimum. It gives up where it is stuck or lost, and once that
+    minimum is clearly the `known` one.
+    """
     if (own := objective.descend(point, max_iterations)) is not None:
         return own
     size, tolerance, radius = len(point.x), objective.tolerance, 1.0
@@ -124,7 +158,9 @@ def descend(
             return Optimum(point, True, iteration)
         if iteration == max_iterations:
             break
-        if known is not None and _approaches(point, hoped, known):
+        stuck = hoped > 1 and len(values) > PATIENCE and values[-PATIENCE] - point.value < SAME
+        lost = len(values) > 3 * PATIENCE and objective.spurious(point)
+        if stuck or lost or (known is not None and _approaches(point, hoped, known)):
             return Optimum(point, False, iteration)
 
         while True:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 SPENT = 1e-5  # a row whose log density changes less than this, per large step, has no more to give
 WIDE = 3.0  # an SD on the scale of the link, below which Laplace's approximation is at most biased
 WALL, BROKEN = 20.0, 0.4  # the most that one row's fall counts, and the mean that is too much
+CONVEX = 2.0  # a row's upward curvature, times the variance of its latent terms
 BIASED = 0.25  # of `nonlinearity`
 
 
@@ -78,22 +79,25 @@ def runaway(model: Marginal, point: Point) -> Floats:
     return np.vstack([np.empty((0, len(point.x))), *rows])
 
 
-def broken_down(model: Marginal, point: Point) -> bool:
-    """Whether the rows' log densities fall far below their parabolas within one latent SD.
+def breakdown(model: Marginal, point: Point) -> str | None:
+    """Why Laplace's approximation overstates the likelihood here, so much that it made the optimum.
 
-    Where discrete rows are all but certain at the mode, the curvature there misses the wall beside
-    it. Laplace's approximation then rewards ever larger effects and variances, as the likelihood
-    does not.
+    Convex rows can cancel the prior's curvature, which sends the determinant to 0. And where
+    discrete rows are all but certain at the mode, the curvature there misses the wall beside it.
     """
     mode, variances = point.state.mode, 2 * point.state.adjoint.spread
+    if (mode.second * variances).max() > CONVEX:
+        return "rows whose log density is convex leave the latent terms' mode almost flat"
     if not model.unitless or variances.max() < WIDE**2:
-        return False
+        return None
     expand, sd = model.conditional.at(point.x[model.phi]), np.sqrt(np.maximum(variances, 0))
     with np.errstate(all="ignore"):
         centre, above, below = (expand(mode.eta + h * sd, 0)[0] for h in (0, 1, -1))
         excess = np.nan_to_num(2 * centre - above - below + mode.second * variances)
     weights = model.conditional.weights
-    return float(np.minimum(excess / (1 if weights is None else weights), WALL).mean()) > BROKEN
+    if np.minimum(excess / (1 if weights is None else weights), WALL).mean() > BROKEN:
+        return "the latent terms have grown until they predict most rows perfectly"
+    return None
 
 
 def warnings(solution: GeneralizedSolution) -> list[str]:
@@ -129,11 +133,11 @@ def warnings(solution: GeneralizedSolution) -> list[str]:
                     f"{effects.grouping.name}, and remove the term."
                 )
     if model.spurious(solution.point):
-        other = "agq" if isinstance(model.latent, Subjects) else "variational"
+        other = f"the {family.links[0]} link" if family.bounded else "approximation='variational'"
+        other = "approximation='agq'" if isinstance(model.latent, Subjects) else other
         messages.append(
-            "Laplace's approximation has broken down: the latent terms have grown until they "
-            "predict most rows perfectly, where it overstates the likelihood. Use "
-            f"approximation='{other}', or a simpler covariance."
+            f"Laplace's approximation has broken down: {breakdown(model, solution.point)}, where "
+            f"it overstates the likelihood. Use {other}, or a simpler covariance."
         )
     if family.bounded:
         with np.errstate(all="ignore"):

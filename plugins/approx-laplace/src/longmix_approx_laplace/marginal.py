@@ -18,7 +18,7 @@ from longmix.joint import JointObjective
 from longmix.links import LINKS, Link
 from longmix.parameters import Floats
 from longmix.solver import NotPositiveDefinite, Solver
-from longmix_approx_laplace.cautions import broken_down
+from longmix_approx_laplace.cautions import breakdown
 from longmix_approx_laplace.conditional import Conditional, Sensitivity
 from longmix_approx_laplace.information import approximate_hessian
 from longmix_approx_laplace.joint import FreeCoefficients
@@ -217,10 +217,10 @@ class Marginal(Objective):
     def evaluate(self, x: Floats) -> Point | None:
         if (point := self.evaluate_near(x, self.near)) is not None:
             self.near = point.state.mode
-            self._require_maximum(x[self.phi])
+            self._require_maximum(x[self.phi], self.near)
         return point
 
-    def _require_maximum(self, phi: Floats) -> None:
+    def _require_maximum(self, phi: Floats, mode: Mode) -> None:
         """A weight of w counts as w equal rows. A latent term for each row can match them all, and
         a continuous density then grows without bound as its spread vanishes.
         """
@@ -229,7 +229,10 @@ class Marginal(Objective):
             return
         conditional = self.conditional
         multiplied = conditional.arguments(phi, None)[1] is not None
-        if multiplied and np.abs(phi - conditional.start()).max() > RUNAWAY:
+        if not multiplied or np.abs(phi - conditional.start()).max() < RUNAWAY:
+            return
+        slopes = Sensitivity(conditional, phi, mode.eta, 0).totals()
+        if np.abs(np.sum(slopes, axis=1)).max() > weights.sum() / 4:  # a probability levels off
             raise LongmixError(
                 f"The likelihood has no maximum: weights='{self.design.model.spec.weights}' counts "
                 f"rows several times, and {processes[0].label} can match each exactly, so the "
@@ -262,7 +265,7 @@ class Marginal(Objective):
         return self.covariance.doubtful(point.x[self.theta], self.design.n_obs, dispersions)
 
     def spurious(self, point: Point) -> bool:
-        self._misled |= (broken := broken_down(self, point))
+        self._misled |= (broken := breakdown(self, point) is not None)
         return broken
 
     def joint(self, optimum: Point, columns: Sequence[Floats]) -> JointObjective | None:
