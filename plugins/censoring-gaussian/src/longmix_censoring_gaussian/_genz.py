@@ -120,9 +120,11 @@ class GenzObjective(Objective):
         return self.offset + self.columns @ x[:p], x[p:]
 
     def starts(self) -> Iterator[Floats]:
+        """Later starts keep the rule of the last optimum. One frozen at a poor start would err by
+        enough to make the same optimum look better.
+        """
         beta, residual = self._rough
         for theta in moment_starts(self.solver.system, residual, len(residual), len(beta)):
-            self.plan = self.frozen_at = None
             yield np.concatenate([beta, theta, self.parameters.coordinates()])
 
     # The likelihood ----------------------------------------------------------------------------
