@@ -152,7 +152,8 @@ def case(seed):
         data["time"] += 2000
     if chance(0.1):
         data["w"], options["weights"] = rng.integers(0, 4, len(data)), "w"
-        if family in ("gamma", "beta", "tweedie") and structure:  # repeated rows leave no maximum
+        # Except in a Gaussian model a weight repeats a row, which a latent term may match exactly.
+        if family != "gaussian" and (structure or family == "t"):
             data["w"] = data["w"].clip(upper=1)
     if linear and not censored and chance(0.3):
         options["method"] = "ml"

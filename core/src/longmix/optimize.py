@@ -53,7 +53,7 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
         )
     if search.minima and np.ptp(search.minima) > DISTINCT:
         for jump in np.random.default_rng(0).standard_normal((JUMPS, len(x))):
-            search.descend_from(search.best.point.x + jump)
+            search.descend_from(search.best.point.x + jump, minima_only=True)
     return search.best
 
 
@@ -72,13 +72,16 @@ class _Search:
         sound = self._sound
         return sound if sound and sound.converged else self._spurious or sound
 
-    def descend_from(self, x: Floats) -> None:
+    def descend_from(self, x: Floats, *, minima_only: bool = False) -> None:
+        """A start far afield may find a spike, where a few rows are matched exactly."""
         objective = self._objective
         if x.tobytes() in self._tried or (point := objective.evaluate(x)) is None:
             return
         self._tried.add(x.tobytes())
         known = self._sound.point if self._sound and self._sound.converged else None
         found = _simplest(objective, _refined(objective, point, self._max_iterations, known))
+        if minima_only and not found.converged:
+            return
         if objective.spurious(found.point):
             self._spurious = _better(self._spurious, attrs.evolve(found, converged=False))
         else:

@@ -232,7 +232,8 @@ class Marginal(Objective):
         if not multiplied or np.abs(phi - conditional.start()).max() < RUNAWAY:
             return
         slopes = Sensitivity(conditional, phi, mode.eta, 0).totals()
-        if np.abs(np.sum(slopes, axis=1)).max() > weights.sum() / 4:  # a probability levels off
+        rising = np.abs(np.sum(slopes, axis=1)).max() > weights.sum() / 4
+        if rising or conditional.family.absorbs_intercept:  # else it nears a simpler family
             raise LongmixError(
                 f"The likelihood has no maximum: weights='{self.design.model.spec.weights}' counts "
                 f"rows several times, and {processes[0].label} can match each exactly, so the "
