@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
@@ -22,6 +24,11 @@ Value = TypeVar("Value")
 
 FAILURES = (LongmixError, np.linalg.LinAlgError, FloatingPointError)
 QUIET_SECONDS = 2.0  # before the progress bar shows
+
+_forks: list[None] = []
+"""One for each fork that led to this process."""
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 @attrs.frozen(eq=False)
@@ -114,9 +121,12 @@ def seeded_map(
     tasks = list(items)
     streams = generator(seed).spawn(len(tasks))
     backend = joblib.parallel.get_active_backend()[0]
-    streaming = backend.supports_return_generator
-    parallel = joblib.Parallel(n_jobs=n_jobs, return_as="generator" if streaming else "list")
-    plugins, shared = registry.Selection(), joblib.effective_n_jobs(n_jobs) > 1
+    form = "generator" if backend.supports_return_generator else "list"
+    # A forked child inherits its parent's pool without the workers, and would wait for ever.
+    orphaned = _forks and isinstance(backend, joblib.parallel.LokyBackend)
+    with joblib.parallel_config("threading") if orphaned else contextlib.nullcontext():
+        parallel = joblib.Parallel(n_jobs=n_jobs, return_as=form)
+        plugins, shared = registry.Selection(), joblib.effective_n_jobs(n_jobs) > 1
     with single_threaded_blas():  # once, where each task would set and lift it
         # A task carries its item. Given as an argument, a large one would be stored on a single
         # Dask worker, and be lost with it.
