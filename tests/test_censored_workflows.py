@@ -296,3 +296,13 @@ def test_every_listed_combination_fits(family):
             faults.append((formula, row.approximation))
     assert len(rows) > 20
     assert not faults
+
+
+def test_exact_likelihoods_of_two_engines_are_compared():
+    plain, serial = f"{SHORT} + (1 | group)", f"{SHORT} + (1 | group) + ar1(t | group)"
+    small, large = longmix.fit(plain, DATA), longmix.fit(serial, DATA)
+    assert (small.approximation, large.approximation) == ("quadrature", "genz")
+    alike = longmix.compare(longmix.fit(plain, DATA, approximation="genz"), large)
+    assert longmix.compare(small, large).statistic == pytest.approx(alike.statistic, abs=0.01)
+    with pytest.raises(LongmixError, match="different approximations"):
+        longmix.compare(longmix.fit(plain, DATA, approximation="quadrature(nodes=3)"), large)

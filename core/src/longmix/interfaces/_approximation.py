@@ -219,6 +219,11 @@ class Approximation(abc.ABC):
     )
     """The modes in which its fits predict."""
 
+    @property
+    def exact(self) -> bool:
+        """Whether it keeps its error negligible, so that it compares with another that does."""
+        return False
+
     @abc.abstractmethod
     def refusal(self, model: ModelKind) -> str | None:
         """Why it cannot fit this kind of model, or None if it can."""

@@ -60,6 +60,10 @@ class Quadrature(longmix.Approximation):
     nodes: int | None = attrs.field(default=None, validator=_valid_nodes)
     tolerance: float = attrs.field(default=SETTLED, validator=_positive)
 
+    @property
+    def exact(self) -> bool:
+        return self.nodes is None
+
     def refusal(self, model: ModelKind) -> str | None:
         if reason := _refusal(model):
             return reason
@@ -92,6 +96,10 @@ class Genz(longmix.Approximation):
     by_row: ClassVar[bool] = False
 
     error: float | None = attrs.field(default=None, validator=_positive)
+
+    @property
+    def exact(self) -> bool:
+        return True
 
     def refusal(self, model: ModelKind) -> str | None:
         if reason := _refusal(model):

@@ -176,7 +176,8 @@ def _family_within(small: Fit, large: Fit, match: Rows) -> bool:
         raise _not_nested(
             f"one is {names[0]} ({a.family.link}), the other {names[1]} ({b.family.link})"
         )
-    if small.engine != large.engine and small.design.groupings and large.design.groupings:
+    alike = small.engine == large.engine or (small.engine.exact and large.engine.exact)
+    if not alike and small.design.groupings and large.design.groupings:
         raise LongmixError(
             f"The fits use different approximations ({small.engine} and {large.engine}), whose "
             "errors would enter the test. Fit both with the same one."
