@@ -305,4 +305,4 @@ def test_exact_likelihoods_of_two_engines_are_compared():
     alike = longmix.compare(longmix.fit(plain, DATA, approximation="genz"), large)
     assert longmix.compare(small, large).statistic == pytest.approx(alike.statistic, abs=0.01)
     with pytest.raises(LongmixError, match="different approximations"):
-        longmix.compare(longmix.fit(plain, DATA, approximation="quadrature(nodes=3)"), large)
+        longmix.compare(longmix.fit(plain, DATA, approximation="quadrature(nodes=5)"), large)
