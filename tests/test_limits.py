@@ -16,6 +16,7 @@ from longmix_censoring import simulate_censored
 from longmix_many import power
 from longmix_mixture import growth_mixture
 from longmix_nag import mixeff_reml
+from longmix_resampling import bootstrap
 from longmix_smooths import curve
 
 PAGE = Path(__file__).parents[1] / "docs" / "limits.md"
@@ -127,6 +128,10 @@ PAST = {
     "Values from one `impute`": lambda: imputed(10**9 + 1),
     "Values of a numeric variable in `means` without `at=`": means,
     "Pairwise contrasts": lambda: means(at={"x": [*range(101)]}).contrast(),
+    "Contrasts in a family for Dunnett's adjustment": lambda: (
+        fit("C(time)", 2, 502).means("time").contrast(control=0)
+    ),
+    "Resamples of a bootstrap": lambda: bootstrap(fit("x + (1 | id)"), resamples=10**6 + 1),
     "Rows of a cluster for CR2 errors with a serial term": lambda: fit(
         "x + ar1(time | id)", 4, 5_001
     ).tidy(vcov="CR2"),
