@@ -171,7 +171,7 @@ def descend(
             length = float(step @ step) ** 0.5
             trial = objective.evaluate(point.x + step * units)
             ratio = -1.0 if trial is None else (point.value - trial.value + tolerance / 4) / gain
-            if ratio < 0.25:
+            if not ratio >= 0.25:  # or NaN
                 radius = min(length, 0.999) / (2 if ratio > 0 else 4)
             elif ratio > 0.75 and length > 0.9 * radius:
                 radius = min(2 * radius, LONGEST)
@@ -256,16 +256,22 @@ class TrustRegion:
 
 
 def differences(
-    function: Callable[[Floats], Floats | float | None], x: Floats, steps: Floats
+    function: Callable[[Floats], Floats | float | None],
+    x: Floats,
+    steps: Floats,
+    centre: Floats | float | None = None,
 ) -> Floats:
-    """Central differences along each coordinate; one-sided where the function gives None."""
+    """Central differences along each coordinate; one-sided where the function gives None.
+
+    `centre` is its value at x, which a function that starts from its last call may not find again.
+    """
     rows = []
     for j, step in enumerate(steps):
         offset = step * (np.arange(len(x)) == j)
         above, below = function(x + offset), function(x - offset)
         width = step * ((above is not None) + (below is not None))
         if above is None or below is None:
-            centre = function(x)
+            centre = function(x) if centre is None else centre
             above, below = centre if above is None else above, centre if below is None else below
         rows.append(np.subtract(above, below) / (width or np.inf))  # type: ignore[arg-type]
     return np.array(rows)
@@ -280,7 +286,7 @@ def _gradient(objective: Objective, point: Point) -> Floats:
         return None if (other := objective.evaluate(x)) is None else other.value
 
     if point.gradient is None:
-        point.gradient = differences(value, point.x, _steps(point))
+        point.gradient = differences(value, point.x, _steps(point), point.value)
     return point.gradient
 
 
@@ -290,7 +296,7 @@ def observed_hessian(objective: Objective, point: Point) -> Floats:
     def gradient(x: Floats) -> Floats | None:
         return None if (other := objective.evaluate(x)) is None else _gradient(objective, other)
 
-    hessian = differences(gradient, point.x, _steps(point))
+    hessian = differences(gradient, point.x, _steps(point), point.gradient)
     return (hessian + hessian.T) / 2
 
 
