@@ -1,17 +1,29 @@
 """Matern correlations of half-integer smoothness: a polynomial in the lag times its decay."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
+from numpy.linalg import matrix_power
 from numpy.polynomial.polynomial import polyval
 
 import longmix
 from longmix.parameters import Declared, Floats, companion
 
 FAR = 700.0  # a scaled lag past which the correlation underflows
+
+
+@functools.cache
+def _series(states: int) -> Floats:
+    """N^k / k! in row k. The drift is N - I with N nilpotent, so its exponential is exp(-u) times
+    the sum of these with the weights u^k.
+    """
+    drift = companion(np.array([-math.comb(states, k + 1) for k in range(states)]))
+    nilpotent = drift[::-1, ::-1] + np.eye(states)
+    return np.array([matrix_power(nilpotent, k).ravel() / math.factorial(k) for k in range(states)])
 
 
 @attrs.frozen
@@ -35,15 +47,11 @@ class Matern(longmix.CovarianceStructure):
         return np.asarray(polyval(u, self.polynomial) * np.exp(-u), float)
 
     def state_space(self, gaps: Floats, *, range: float) -> longmix.StateSpace:
-        # The drift is N - I with N nilpotent, so its exponential is exp(-u) times a finite series.
         states, u = len(self.polynomial), self._scaled(gaps, range)
-        drift = companion(np.array([-math.comb(states, k + 1) for k in np.arange(states)]))
-        nilpotent = drift[::-1, ::-1] + np.eye(states)
-        weights, powers = [np.exp(-u)], [np.eye(states)]
-        for k in np.arange(1, states):
+        weights = [np.exp(-u)]
+        while len(weights) < states:
             weights.append(weights[-1] * u)
-            powers.append(powers[-1] @ nilpotent / k)
-        transition = np.tensordot(weights, powers, (0, 0))
+        transition = (np.array(weights).T @ _series(states)).reshape(-1, states, states)
         return longmix.StateSpace(transition, self.stationary, loading=np.eye(states)[0])
 
     def start(self, pilot: longmix.Pilot) -> Mapping[str, Any]:
