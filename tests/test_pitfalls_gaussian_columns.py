@@ -157,3 +157,29 @@ def test_held_out_numbers_keep_the_fits_reference(data):
     fit = longmix.fit("event ~ x", data, family="binomial", reference={"event": 1})
     for rows in data, data[data["event"] == 0]:
         assert (fit.design.held_out(rows).response.values == 1 - rows["event"]).all()
+
+
+@pytest.mark.parametrize(("fitted", "new"), [(bool, int), (bool, float), (int, bool)])
+def test_one_and_true_are_the_same_level(data, fitted, new, tmp_path):
+    fit = longmix.fit("y ~ C(high)", data.astype({"high": fitted}))
+    means = data.groupby("high")["y"].transform("mean")
+    for own in fit, reloaded(fit, tmp_path, data=False):
+        assert own.predict(data.astype({"high": new}), "zero").to_numpy() == pytest.approx(means)
+
+
+def test_a_reference_does_not_change_what_is_greater(data):
+    data["stage"] = pd.Categorical.from_codes(data["time"], list("abcd"), ordered=True)
+    with pytest.raises(LongmixError, match="compare"):
+        longmix.fit("y ~ stage + I(stage > 'b'):x", data, reference={"stage": "d"})
+
+
+def test_given_labels_may_be_their_positions(data):
+    fit = longmix.fit("high ~ y + (1 | id)", data, family="binomial")
+    rows = data[:4].assign(id=-1)
+    as_numbers = fit.predict(rows, given=rows.astype({"high": float}))
+    pd.testing.assert_series_equal(as_numbers, fit.predict(rows, given=rows))
+
+
+def test_a_spline_refuses_to_reach_beyond_its_range(data):
+    with pytest.raises(LongmixError, match="beyond the range"):
+        longmix.fit("y ~ bs(x, df=4)", data).predict(data.assign(x=99))

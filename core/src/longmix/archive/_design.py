@@ -144,18 +144,12 @@ def _refuse_ids(design: Design) -> None:
     named = {block.term.strata for block in design.serial}
     named |= {block.factor.name for block in design.terms if block.factor}
     for matrix in (design.fixed, *design.predictors.values(), *(b.effects for b in design.random)):
-        factors = {} if matrix.encoding is None else matrix.encoding.encoder_state
-        texts = [text for text, (_, state) in factors.items() if "categories" in state]
-        named |= {*matrix.levels, *(n for n in ids for text in texts if _is_factor_of(text, n))}
+        named |= {*matrix.levels, *(name for name in ids if matrix.categories(name) is not None)}
     for name in sorted(ids & named):
         raise LongmixError(
             f"The model has estimates for each level of the grouping '{name}', so it cannot be "
             f"saved without their ids. Use data=True, or keep '{name}' in random terms only."
         )
-
-
-def _is_factor_of(text: str, column: str) -> bool:
-    return text.replace("`", "").startswith((f"C({column})", f"C({column},"))
 
 
 def _pack_term(block: TermBlock) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any
@@ -113,6 +114,14 @@ class Matrix:
             total += coefficient * column
         return total
 
+    def categories(self, column: str) -> pd.Index | None:
+        """Those that C(column) found; None if no term is that."""
+        for text, (_, state) in getattr(self.encoding, "encoder_state", {}).items():
+            named = text.replace("`", "").startswith((f"C({column})", f"C({column},"))
+            if named and "categories" in state:
+                return pd.Index(state["categories"])
+        return None
+
     def _frame(self, table: Table) -> pd.DataFrame:
         """Explicit categoricals on a fresh index, which is what formulaic handles faithfully."""
         frame: dict[str, Any] = {}
@@ -124,12 +133,16 @@ class Matrix:
                 known = self.levels[name].get_indexer(found)
                 if (known < 0).any():
                     raise _unseen(name, found[known < 0], self.levels[name])
+                ordered = column.kind == "ordered" and bool((np.diff(known) > 0).all())
                 frame[name] = pd.Categorical.from_codes(
-                    known[codes], self.levels[name], column.kind == "ordered", validate=False
+                    known[codes], self.levels[name], ordered, validate=False
                 )
             else:
                 values = _numbers(table, name, f"A predictor in '{self.terms.text}'")
-                frame[name] = values == 1 if column.kind == "boolean" else values
+                logical = column.kind == "boolean"
+                if (fitted := self.categories(name)) is not None:  # in pandas, 1 is not True
+                    logical = fitted.inferred_type == "boolean" and np.isin(values, (0, 1)).all()
+                frame[name] = values == 1 if logical else values
         return pd.DataFrame(frame, index=pd.RangeIndex(len(table)), copy=False)
 
     def _factor(
@@ -184,13 +197,18 @@ class Matrix:
                 result = self.encoding.get_model_matrix(frame, context=context, **options)
                 array = np.asarray(result, dtype=float)
         except DataMismatchWarning as warning:
+            found = re.sub(r"np\.\w+\((.*?)\)", r"\1", str(warning).split(" They are")[0])
             raise LongmixError(
-                f"In '{self.terms.text}': {str(warning).split(' They are')[0]} Use known levels, "
-                "or drop those rows."
+                f"In '{self.terms.text}': {found} Use known levels, or drop those rows."
             ) from None
         except Exception as error:
             if isinstance(cause := error.__cause__ or error, LongmixError):
                 raise cause from None
+            if "extend beyond" in str(error):
+                raise LongmixError(
+                    f"In '{self.terms.text}', some values lie beyond the range of a spline. Drop "
+                    "those rows, or fit x + nonlinear(x), which goes on as a straight line."
+                ) from error
             raise LongmixError(
                 f"'{self.terms.text}' cannot be computed: {error} Check the types of its columns "
                 "and its arguments."

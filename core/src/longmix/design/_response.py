@@ -117,7 +117,10 @@ def learn_response(
         response: Response | None = _held(used, name)
     elif like and (levels := like[0].levels):
         codes, found = used[terms.variables[0]].labelled()
-        values = np.asarray(label_codes(found.astype(str), levels), float)[codes]
+        words = pd.to_numeric(pd.Index(levels), errors="coerce").isna().all()
+        positions = words and found.isin(range(len(levels))).all()  # as `simulate` gives them
+        values = np.asarray(label_codes(found if positions else found.astype(str), levels), float)
+        values = values[codes]
         response = Response(name, values, levels=levels)
     else:
         response = _labelled(model, used)
