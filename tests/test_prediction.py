@@ -252,3 +252,29 @@ def test_a_small_variance_does_not_blow_up_a_known_groups_interval():
         assert (table.upper - table.estimate < 3.2 * table.se).all()
         covered.append(((table.lower < effects) & (effects < table.upper)).mean())
     assert np.mean(covered) == pytest.approx(0.95, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("term", "family"),
+    [
+        ("cs(time | id)", "poisson"),
+        ("cs(time | id, by=x)", "gaussian"),
+        ("cs(time | id, by=x, nugget=True)", "poisson"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::longmix.LongmixWarning")
+def test_a_latent_cs_predicts_its_fitted_rows(term, family):
+    data = longmix.simulate_panel(30, 5, family="poisson", structure="ar1", seed=0)
+    data = data.sample(frac=1, random_state=0).assign(time=lambda d: d["time"].clip(upper=3))
+    fit = longmix.fit(f"y ~ x + {term}", data, family=family)
+    for rows in data, data.query("time == 2"):
+        assert fit.predict(rows).to_numpy() == pytest.approx(fit.fitted[rows.index], rel=1e-6)
+
+
+def test_a_forecast_under_cs_is_a_further_row_where_a_given_one_is_missing():
+    data = longmix.simulate_panel(30, 4, structure="cs", seed=0)
+    fit = longmix.fit("y ~ 1 + cs(time | id)", data)
+    given = pd.DataFrame({"id": -1, "time": range(4), "y": [2.0, np.nan, 3, 7]})
+    mean, rho = fit.coef["Intercept"], fit.variance_components["estimate"].iloc[1]
+    wanted = mean + 3 * rho / (1 + 2 * rho) * (4 - mean)
+    assert fit.predict(given[1:2], "forecast", given=given)[1] == pytest.approx(wanted)

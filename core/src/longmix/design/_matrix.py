@@ -141,7 +141,9 @@ class Matrix:
                 values = _numbers(table, name, f"A predictor in '{self.terms.text}'")
                 logical = column.kind == "boolean"
                 if (fitted := self.categories(name)) is not None:  # in pandas, 1 is not True
-                    logical = fitted.inferred_type == "boolean" and np.isin(values, (0, 1)).all()
+                    logical = fitted.inferred_type == "boolean" and bool(
+                        np.isin(values, (0, 1)).all()
+                    )
                 frame[name] = values == 1 if logical else values
         return pd.DataFrame(frame, index=pd.RangeIndex(len(table)), copy=False)
 

@@ -73,9 +73,10 @@ def _refuse_shared_state(design: Design) -> None:
 
 def _refuse_logical_sums(design: Design) -> None:
     """In NumPy, True + True is True; in pandas, -True is False."""
+    logical = {name for name, column in design.table.columns.items() if column.kind == "boolean"}
     for terms in _every_terms(design):
         for text, columns in terms.sums:
-            if all(design.table[name].kind == "boolean" for name in columns):
+            if logical.issuperset(columns):
                 raise LongmixError(
                     f"{text} does arithmetic on values that are all True or False, which Python "
                     "takes for logic: True + True is True. To count them, multiply each by 1, as "

@@ -8,7 +8,6 @@ from typing import Any
 
 import attrs
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from longmix._kernels import Positions
@@ -115,18 +114,10 @@ class Evidence:
         """For new rows with a latent nugget of this variance: its mean, and the share of the other
         terms' error that it leaves.
 
-        A nugget belongs to one row. The k-th new row at a subject's time counts as the k-th
-        observed one there; any other has 0 and 1.
+        A nugget belongs to one row, so a new row that is none of the observed ones has 0 and 1.
         """
         label = next(block.term.label for block in self.design.serial if block.term.nugget)
-
-        def identities(term: Latent) -> pd.MultiIndex:
-            rows = pd.DataFrame({"cell": term.codes, "time": term.times})
-            return pd.MultiIndex.from_frame(
-                rows.assign(k=rows.groupby(["cell", "time"]).cumcount())
-            )
-
-        at = identities(self.terms[label]).get_indexer(identities(new[label]))
+        at = self.terms[label].same_rows(new[label])
         variance = np.where(at < 0, 0, variance)
         return variance * self.solved[at], 1 - variance / self.noise()[at]
 
@@ -171,11 +162,14 @@ class Evidence:
             yield old, rows, stack(take({label: self.terms[label] for label in new}, old), own)
 
     def _placed(self, label: str, term: Latent, by_row: bool) -> Latent:
-        """A new row joins its cell's stratum, and where times count rows it is the next one."""
-        old, size = self.terms[label], int(term.codes.max()) + 1
+        """A new row joins its cell's stratum. Where times count rows it is the next one, unless
+        the term is latent and the row is an observed one.
+        """
+        old = self.terms[label]
+        size = int(max(term.codes.max(), old.codes.max())) + 1
         assert old.strata is not None
         assert term.strata is not None
-        strata = np.full(max(size, old.codes.max() + 1), -1, np.int32)
+        strata = np.full(size, -1, np.int32)
         strata[old.codes] = old.strata
         strata = np.where(strata[term.codes] < 0, term.strata, strata[term.codes])
         if ((strata != term.strata) & (term.loadings[0] != 0)).any():
@@ -183,7 +177,15 @@ class Evidence:
                 f"In {label} a subject keeps its level of group=, but a new row changes it. Use "
                 "the level that it was observed with, or mode='marginal'."
             )
-        times = np.bincount(old.codes, minlength=size)[term.codes] if by_row else term.times
+        times = term.times
+        if by_row:
+            assert old.times is not None
+            following = np.zeros(size, np.int64)
+            np.maximum.at(following, old.codes, old.times + 1)
+            times = following[term.codes]
+            if not self.estimates.serial[label].residual:
+                at = old.same_rows(term)
+                times = np.where(at < 0, times, old.times[at])
         return attrs.evolve(term, times=times, strata=strata)
 
     def joined(self, other: Evidence, new: Terms) -> Evidence:

@@ -7,9 +7,10 @@ from typing import Any
 
 import attrs
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from longmix._kernels import Codes, Columns
+from longmix._kernels import Codes, Columns, Positions
 from longmix.design import Design, SerialBlock
 from longmix.errors import LongmixError
 from longmix.parameters import Floats
@@ -25,10 +26,23 @@ class Latent:
     """(effects, rows); a process has one row, its SDs."""
     times: NDArray[Any] | None = None
     strata: Codes | None = None
+    given: Floats | None = None
+    """The times as the user gave them; `times` are on the structure's scale."""
 
     def take(self, rows: Any) -> Latent:
-        times, strata = (None if own is None else own[rows] for own in (self.times, self.strata))
-        return Latent(self.codes[rows], self.loadings[:, rows], times, strata)
+        by_row: list[Any] = [self.times, self.strata, self.given]
+        taken: list[Any] = [None if own is None else own[rows] for own in by_row]
+        return Latent(self.codes[rows], self.loadings[:, rows], *taken)
+
+    def same_rows(self, new: Latent) -> Positions:
+        """The k-th new row at a cell's time is the k-th of these there; -1 where there is none."""
+
+        def identities(term: Latent) -> pd.MultiIndex:
+            rows = pd.DataFrame({"cell": term.codes, "time": term.given})
+            repeat = rows.groupby(["cell", "time"]).cumcount()
+            return pd.MultiIndex.from_frame(rows.assign(repeat=repeat))
+
+        return identities(self).get_indexer(identities(new))
 
     def variance(self) -> Floats:
         return np.einsum("ar,ar->r", self.loadings, self.loadings)
@@ -82,7 +96,8 @@ def latent_terms(
             sd = own.sd[strata, _visits(serial, own)]
             sd *= 1.0 if serial.by is None else serial.by
             sd *= residual_multiplier(design, estimates) if own.residual else 1.0
-        terms[label] = Latent(serial.cells.codes, sd[None], serial.times.values, strata)
+        times = serial.times
+        terms[label] = Latent(serial.cells.codes, sd[None], times.values, strata, times.given)
     return terms
 
 

@@ -70,10 +70,11 @@ class Natural(Expanded):
         with np.errstate(over="ignore", divide="ignore"):
             mean = self.mean(eta)
         if not (valid := (mean >= 0) & (mean <= upper) & np.isfinite(mean)).all():
+            other = f"the {self.links[0]} link, or " * (self.link != self.links[0])
             raise longmix.LongmixError(
                 f"With the {self.link} link, {(~valid).sum():,} of the rows to draw have a mean "
-                f"that the family cannot have, such as {mean[~valid][0]:.3g}. Use the "
-                f"{self.links[0]} link, or smaller effects."
+                f"that the family cannot have, such as {mean[~valid][0]:.3g}. Use "
+                f"{other}smaller effects."
             )
         return mean
 
