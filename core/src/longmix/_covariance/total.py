@@ -142,19 +142,15 @@ class Covariance:
         single = self.residual_scales and all(s.entries == 1 for s in self.residual_scales)
         return self.residual_variance(theta) ** 0.5 if single else np.nan
 
-    def _multiplier(self, theta: Floats, design: Design) -> Floats:
-        """What weights and dispersion make of a residual SD of 1."""
-        multiplier = np.ones(design.n_obs) if design.weights is None else design.weights**-0.5
-        if self.dispersion is None:
-            return multiplier
-        return multiplier * self.dispersion.on(design.predictors["dispersion"], theta)
+    def _multiplier(self, theta: Floats, design: Design) -> Floats | float:
+        own = self.dispersion.on(design.predictors["dispersion"], theta) if self.dispersion else 1.0
+        return design.residual_multiplier(own)
 
     def noise_sd(self, theta: Floats, design: Design) -> Floats:
         """The SD of the independent noise on each row of a fitted or replayed design."""
         if self.noise is None:
             return np.zeros(design.n_obs)
-        strata = next((block.strata for block in design.serial if block.term.nugget), None)
-        sd = np.abs(self.noise.sd(theta))[strata.codes if strata else np.zeros(design.n_obs, int)]
+        sd = np.abs(self.noise.sd(theta))[design.noise_strata]
         return sd * self._multiplier(theta, design) if self.residual_scales else sd
 
     def process_sd(self, process: Process, theta: Floats, design: Design) -> Floats:
