@@ -104,9 +104,8 @@ def test_a_smooth_fit_is_an_optimum_and_reports(seed):
     assert table.edf.between(-1e-6, table.penalty_rank + table.null_rank + 1e-6).all()
     assert table.p_value.between(0, 1).all()
     assert np.isfinite(curve(fit, fit.design.terms[0].call.label).se).all()
-    if " cs(" not in case.formula:  # it has a state for each row, and a new table has new rows
-        predicted = fit.predict(case.data)[fitted.index]
-        np.testing.assert_allclose(predicted, fitted, rtol=1e-6, atol=1e-6 * fitted.std())
+    predicted = fit.predict(case.data)[fitted.index]
+    np.testing.assert_allclose(predicted, fitted, rtol=1e-6, atol=1e-6 * fitted.std())
     if np.isfinite(fit.loglik) and not fit.warnings:
         assert random_models.shortfall(fit, seed) < 5e-3
 
