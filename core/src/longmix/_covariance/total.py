@@ -16,7 +16,7 @@ from longmix._covariance.scale import Dispersion, Scale
 from longmix._covariance.spanning import Spanning
 from longmix.design import Design
 from longmix.errors import LongmixError
-from longmix.parameters import Floats
+from longmix.parameters import EDGE, Floats
 
 MAX_PARAMETERS = 2_500
 FEW_ROWS = 3_000
@@ -184,6 +184,15 @@ class Covariance:
                 yield from self._without_small(limited)
                 yield limited
         yield from self._without_small(theta)
+
+    def just_inside(self, theta: Floats) -> Floats:
+        """theta with the correlations that are at a limit no nearer to it than they need be."""
+        inside = theta.copy()
+        for process in self.processes:
+            rows = process.coordinates(theta)
+            beyond = [process.shape.at_limit(x) for x in rows]
+            inside[process.shapes] = np.where(beyond, rows.clip(-EDGE - 1, EDGE + 1), rows).ravel()
+        return inside
 
     def _without_small(self, theta: Floats) -> Iterator[Floats]:
         sizes = np.abs(theta[self.variances])

@@ -166,6 +166,10 @@ class Family(abc.ABC):
         """Scalar or vector parameters to estimate."""
         return {}
 
+    def further_starts(self, response: Response) -> Sequence[Mapping[str, Any]]:
+        """Values of those along a line, near which the likelihood may have other optima."""
+        return ()
+
     def predictor(self, name: str, response: Response) -> tuple[str, Parameter]:
         """The keyword as which a further predictor arrives, in place of any parameter of that
         name, and the scalar Parameter whose coordinate the formula gives.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from typing import Any
 
 import attrs
@@ -62,10 +61,9 @@ class Factor:
         self.roots = {effects: effects.root(theta) for effects in covariance.effects}
         self._struct = struct = ffi.new("lmx_local *", system.template[0])
         self._alive: list[Any] = []
-        self._own_roots, summands = self.roots, [theta]
+        self._own_roots, summands = self.roots, 1 + (plus is not None)
         if plus is not None:
             self.roots = {e: np.hstack([root, e.root(plus)]) for e, root in self.roots.items()}
-            summands.append(plus.copy())
 
         table = _NO_NOISE
         if covariance.noise is not None:
@@ -82,17 +80,11 @@ class Factor:
             root = self.roots[system.local]
             struct.G = self._point(root @ root.T)
         if covariance.processes:
-            struct.term = terms = ffi.new("lmx_term[]", system.terms * len(summands))
+            struct.term = terms = ffi.new("lmx_term[]", system.terms * summands)
             struct.terms = len(terms)
             self._alive.append(terms)
-            each = itertools.product(summands, zip(covariance.processes, system.pairs, strict=True))
-            for term, (x, (process, pairs)) in zip(terms, each, strict=True):
-                tables = (
-                    process.state_tables if system.rows.pattern is None else process.dense_tables
-                )
-                row, pair = tables(x, pairs)
-                if x is not theta:
-                    row[1:] = (pair if system.rows.pattern is None else pair.T)[1:] = 0
+            tables = system.tables(theta) + ([] if plus is None else system.constant_tables(plus))
+            for term, (row, pair) in zip(terms, tables, strict=True):
                 term.row.value, term.pair.value = self._point(row), self._point(pair)
 
         count, self._row_weights = system.rows.count, None
@@ -101,7 +93,7 @@ class Factor:
             count = _checked(subject_weights, system.blocks, "subject_weights")
             struct.count = self._point(count)
             self._row_weights = np.repeat(np.sqrt(count), np.diff(system.rows.start))[:, None]
-        struct.factor = self._point(np.empty(system.storage * len(summands) ** 2))
+        struct.factor = self._point(np.empty(system.storage * summands**2))
         self.subject_logdets = logdets = np.empty(system.blocks)
         """log |det V| of each block, before the global step and without subject weights."""
         interruptible(system.work(1), lib.lmx_factor, struct, pointer(logdets))

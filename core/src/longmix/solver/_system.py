@@ -40,6 +40,7 @@ class System:
         self.size, self.blocks = len(rows.source), len(rows.start) - 1
         self.levels = [effects.grouping.codes[rows.source] for effects in covariance.effects]
         self._alive: list[Any] = []
+        self._latest: tuple[bytes, list[tuple[Floats, Floats]]] = b"", []
         lengths = rows.start[1:] - rows.start[:-1]
 
         self._depth = 1 if rows.pattern is None else int(lengths.max())
@@ -108,6 +109,23 @@ class System:
         system, own = copy.copy(self), None if loadings is None else np.ascontiguousarray(loadings)
         system.rows = attrs.evolve(self.rows, loadings=own)
         return system
+
+    def _tables(self, theta: Floats) -> list[tuple[Floats, Floats]]:
+        tables = Process.state_tables if self.rows.pattern is None else Process.dense_tables
+        pairs = zip(self.covariance.processes, self.pairs, strict=True)
+        return [tables(process, theta, own) for process, own in pairs]
+
+    def tables(self, theta: Floats) -> list[tuple[Floats, Floats]]:
+        """Each process's row and pair tables. The steps to a mode all ask for the same ones."""
+        if (latest := self._latest)[0] != (key := theta.tobytes()):
+            latest = self._latest = key, self._tables(theta)
+        return latest[1]
+
+    def constant_tables(self, theta: Floats) -> list[tuple[Floats, Floats]]:
+        """With derivatives of zero."""
+        for row, pair in (tables := self._tables(theta)):
+            row[1:] = (pair if self.rows.pattern is None else pair.T)[1:] = 0
+        return tables
 
     def work(self, per_row: int) -> int:
         """Roughly the operations in a pass that does so many on each row, and solves each block."""

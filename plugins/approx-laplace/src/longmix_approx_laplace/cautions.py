@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from longmix_approx_laplace.solution import GeneralizedSolution
 
 SPENT = 1e-5  # a row whose log density changes less than this, per large step, has no more to give
+ABSORBED = 1e-3  # nor has one where the latent terms undo all but this share of the change
 WIDE = 3.0  # an SD on the scale of the link, below which Laplace's approximation is at most biased
 WALL, BROKEN = 20.0, 0.4  # the most that one row's fall counts, and the mean that is too much
 CONVEX = 2.0  # a row's upward curvature, times the variance of its latent terms
@@ -74,7 +75,9 @@ def runaway(model: Marginal, point: Point) -> Floats:
         totals = sensitivity.totals(adjoint.shift, adjoint.spread)
         for j, (at, total) in enumerate(zip(conditional.channels, totals, strict=True)):
             own = slice(model.phi.start + at.start, model.phi.start + at.stop)
-            found.append((own, _unconstrained(conditional.columns(j), np.abs(total) < scale)))
+            absorbed = ABSORBED * np.abs(sensitivity.slopes[j][0]).mean()
+            spent = np.abs(total) < scale + absorbed
+            found.append((own, _unconstrained(conditional.columns(j), spent)))
     rows = [np.pad(own, ((0, 0), (at.start, len(point.x) - at.stop))) for at, own in found]
     return np.vstack([np.empty((0, len(point.x))), *rows])
 

@@ -108,6 +108,16 @@ class Conditional:
         constants = (start(r.keyword, r.parameter) * columns.mean(axis=0) for r, columns in pairs)
         return np.concatenate([[], *own, *constants])
 
+    def further_starts(self, eta: Floats) -> list[tuple[float, Floats]]:
+        """The log density and phi of those that the family names, where they beat both their
+        neighbours; the best first. There are none where a formula takes a parameter's place.
+        """
+        named = () if self.regressions else self.family.further_starts(self.response)
+        starts = [self.parameters.coordinates(values) for values in named]
+        values = [-np.inf, *(self.at(phi)(eta, 0)[0].sum() for phi in starts), -np.inf]
+        peaks = [j for j in range(len(starts)) if values[j + 1] >= max(values[j : j + 3])]
+        return sorted(((values[j + 1], starts[j]) for j in peaks), key=lambda peak: -peak[0])
+
     def columns(self, channel: int) -> Floats:
         """The derivative of a channel's number on each row in its coordinates."""
         own = channel - self.parameters.size

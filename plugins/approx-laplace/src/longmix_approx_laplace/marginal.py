@@ -30,6 +30,7 @@ from longmix_approx_laplace.start import covariance_starts, regression_start, sh
 SMALL = 1e-2  # a family's coordinate under this may belong at zero
 REUSED = 0.03  # within this distance, an approximate Hessian serves again
 RUNAWAY = 20.0  # a family's coordinate this far from its start is on its way to infinity
+PEAKS, RIVAL = 3, 3.0  # how many of a family's further starts count, and within what log density
 FAR = 20.0  # beyond this size of eta, steps grow with it
 
 
@@ -168,6 +169,8 @@ class Marginal(Objective):
         if rivals and not self.conditional.family.absorbs_intercept:
             sharp = sharp_start(self, beta)
             yield from ((rescale(theta, 1.8), sharp) for theta in (first, others[0]))
+        for _, own in self.conditional.further_starts(self.near.eta)[:PEAKS] if self.near else ():
+            yield first, own
         if self._misled:
             yield rescale(first, 0.1), phi
 
@@ -263,7 +266,11 @@ class Marginal(Objective):
 
     def doubtful(self, point: Point) -> bool:
         dispersions = min(self.conditional.size, 1)
-        return self.covariance.doubtful(point.x[self.theta], self.design.n_obs, dispersions)
+        if self.covariance.doubtful(point.x[self.theta], self.design.n_obs, dispersions):
+            return True
+        if not (peaks := self.conditional.further_starts(eta := point.state.mode.eta)):
+            return False
+        return peaks[0][0] > self.conditional.at(point.x[self.phi])(eta, 0)[0].sum() - RIVAL
 
     def spurious(self, point: Point) -> bool:
         self._misled |= (broken := breakdown(self, point) is not None)

@@ -110,7 +110,8 @@ class GenzSolution(Solution):
     @functools.cached_property
     def _vcov(self) -> Floats:
         """Of x, from the observed Hessian. Small lattices give it to three digits."""
-        model, x = self.model, self.point.x
+        model, x = self.model, self.point.x.copy()
+        x[self._theta_at] = model.covariance.just_inside(x[self._theta_at])  # or rounding swamps it
         free, null = np.ones(len(x), bool), np.zeros((len(self._null), len(x)))
         free[self._theta_at] = ~model.covariance.boundary(x[self._theta_at])
         free[-1] &= not self._df_at_limit

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import attrs
@@ -18,6 +18,7 @@ from longmix_families import Poisson
 from longmix_families.base import Natural, log_probability
 
 LOWEST, HIGHEST = 1.01, 1.99  # nearer to 1 the density has a spike at each multiple of phi
+FEW_AMOUNTS = 300
 REACH = 8.0  # standard deviations of the number of terms
 
 
@@ -47,6 +48,13 @@ class Tweedie(Natural):
     def parameters(self, response: Response) -> Mapping[str, Parameter]:
         power = {} if self.power else {"power": longmix.Interval(1.5, LOWEST, HIGHEST)}
         return {"phi": self.predictor("dispersion", response)[1], **power}
+
+    def further_starts(self, response: Response) -> Sequence[Mapping[str, Any]]:
+        """Near a power of 1, a few amounts may by chance lie close to the multiples of some phi."""
+        if self.power or np.count_nonzero(values := response.values) > FEW_AMOUNTS:
+            return ()
+        grid = np.geomspace(0.05, 1.5, 30) * values.var() / values.mean()
+        return [{"power": 1.02, "phi": phi} for phi in grid]
 
     def predictor(self, name: str, response: Response) -> tuple[str, Parameter]:
         mean, variance = float(response.values.mean()), float(response.values.var())
