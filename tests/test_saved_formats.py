@@ -50,3 +50,11 @@ def test_a_saved_fit_gives_its_answers(path):
             found[exact, 1] = wanted[exact, 1] = 0
         np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-8, err_msg=name)
     assert fit.formula in fit.summary()
+
+
+def test_a_model_that_would_now_be_refused_still_opens():
+    fit = longmix.load(Path(__file__).parent / "data/format-1/refused/traps.longmix")
+    assert fit.loglik == pytest.approx(-67.76118478157257)
+    assert fit.fitted.iloc[0] == pytest.approx(1.9657776624447083)
+    with pytest.raises(longmix.LongmixError, match="too many arguments"):
+        longmix.fit(fit.formula, fit.design.table.to_pandas())

@@ -23,6 +23,7 @@ from longmix.terms import Term
 
 Route = Literal["cross-products", "visit-patterns", "state-space", "dense"]
 ROUTES: tuple[Route, ...] = get_args(Route)
+_ROUTE_SPELLINGS = {"patterns": "visit-patterns", "dense-blocks": "dense"}
 
 
 @attrs.frozen(eq=False)
@@ -248,8 +249,12 @@ def _structures(spec: Spec, formula: _formula.Formula) -> tuple[CovarianceStruct
 
 
 def _route(given: str | None) -> Route | None:
-    if given is None or given in ROUTES:
-        return given
+    if given is None:
+        return None
+    name = given.lower().replace("_", "-").replace(" ", "-")
+    for route in ROUTES:
+        if route == _ROUTE_SPELLINGS.get(name, name):
+            return route
     raise LongmixError(
         f"route='{given}' is not known. Choose from {quoted(ROUTES)}, or leave it out."
     )

@@ -103,6 +103,8 @@ class Expression:
     """About how many a basis in it gives."""
     sums: list[tuple[str, ...]] = attrs.field(factory=list)
     """For each + or - that may act on True and False alone, the columns that must be so for it."""
+    refusals: list[str] = attrs.field(factory=list)
+    """Why no new model may have it."""
     _aliases: dict[str, str] = attrs.field(factory=dict)
 
     @classmethod
@@ -238,7 +240,8 @@ class Expression:
             raise self._refusal("has an argument that a formula may not", "Remove it")
         if len(node.args) > (most := _inputs(name)):  # NumPy would write its result into the next
             base = "; for a base, use np.log2, np.log10 or a division" * name.endswith("log")
-            raise self._refusal(f"gives {name}() too many arguments", f"Give it {most:g}{base}")
+            fault = f"gives {name}() too many arguments"
+            self.refusals.append(str(self._refusal(fault, f"Give it {most:g}{base}")))
         self.summarizes |= method in SUMMARIES and not name.startswith("contr.")
         if name in BASES:
             counts = [

@@ -26,6 +26,8 @@ class Terms:
     """Fragments such as I(x - x.mean()), whose values on new rows would be wrong."""
     sums: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """Fragments such as I(a + b), each with the columns that would make its sum a logical one."""
+    refusals: tuple[str, ...] = ()
+    """Why no new model may have these terms."""
 
     def parsed(self) -> Any:
         import formulaic
@@ -62,17 +64,18 @@ def _general_terms(text: str) -> Terms:
         ) from error
 
     # What formulaic will run, after its own rewriting, is vetted too.
-    variables, summaries, sums = [], [], []
+    variables, summaries, sums, refusals = [], [], [], []
     for factor in dict.fromkeys(factors):
         if factor.eval_method is factor.EvalMethod.PYTHON:
             expression = Expression.vet(factor.expr)
             variables += expression.variables
             summaries += [factor.expr] * expression.summarizes
             sums += [(factor.expr, columns) for columns in expression.sums]
+            refusals += expression.refusals
         elif factor.eval_method is factor.EvalMethod.LOOKUP:
             variables.append(factor.expr)
     names = tuple(dict.fromkeys(variables))
-    return Terms(text, names, plain=False, summaries=tuple(summaries), sums=tuple(sums))
+    return Terms(text, names, False, True, tuple(summaries), tuple(sums), tuple(refusals))
 
 
 def _check_operators(text: str, tokens: list[Any]) -> None:

@@ -304,6 +304,7 @@ def build(model: Model, data: Any, derived: Mapping[str, Column] | None = None) 
 
     `derived` stands for columns of within(), between() and lag().
     """
+    _traps.refuse_calls(model, data)
     table = read_table(data, model.columns)
     table.refuse_lookalikes(name for name in model.columns if name not in model.response_sources)
     table, filled = fill(model, table)

@@ -133,9 +133,8 @@ class Matrix:
                 known = self.levels[name].get_indexer(found)
                 if (known < 0).any():
                     raise _unseen(name, found[known < 0], self.levels[name])
-                ordered = column.kind == "ordered" and bool((np.diff(known) > 0).all())
                 frame[name] = pd.Categorical.from_codes(
-                    known[codes], self.levels[name], ordered, validate=False
+                    known[codes], self.levels[name], column.kind == "ordered", validate=False
                 )
             else:
                 values = _numbers(table, name, f"A predictor in '{self.terms.text}'")

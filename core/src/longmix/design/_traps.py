@@ -16,6 +16,14 @@ from longmix.parameters import Floats
 
 if TYPE_CHECKING:
     from longmix.design._build import Design
+    from longmix.spec import Model
+
+
+def refuse_calls(model: Model, data: Any) -> None:
+    """Those that must not even run. A saved fit's have run already."""
+    for terms in () if isinstance(data, Table) else _every_terms(model):
+        if terms.refusals:
+            raise LongmixError(terms.refusals[0])
 
 
 def refuse(design: Design, data: Any) -> None:
@@ -25,6 +33,7 @@ def refuse(design: Design, data: Any) -> None:
     _refuse_shared_state(design)
     if any(matrix.encoding for matrix in _matrices(design)):
         _refuse_namesakes(design)
+        _refuse_reordered_comparisons(design)
     if not isinstance(data, pd.DataFrame):
         _refuse_collected_order(design)
 
@@ -33,8 +42,8 @@ def _matrices(design: Design) -> tuple[Matrix, ...]:
     return design.fixed, *design.predictors.values(), *(b.effects for b in design.written)
 
 
-def _every_terms(design: Design) -> tuple[Terms, ...]:
-    model, formula = design.model, design.model.formula
+def _every_terms(model: Model) -> tuple[Terms, ...]:
+    formula = model.formula
     return (
         *(formula.response, formula.fixed, *formula.offsets, *model.predictors.values()),
         *(term.effects for term in formula.random),
@@ -56,6 +65,22 @@ def _refuse_namesakes(design: Design) -> None:
                 )
 
 
+def _refuse_reordered_comparisons(design: Design) -> None:
+    """reference= moves a level to the front, where it would count as the lowest."""
+    for matrix in _matrices(design):
+        for name in matrix.reference:
+            column, own = design.used[name], f"`?{re.escape(name)}`?"
+            compared = rf"(?<!\w){own} ?([<>]|\.between)|[<>]=? ?{own}(?!\w)"
+            moved = column.kind == "ordered" and not matrix.levels[name].equals(
+                column.labelled()[1]
+            )
+            if moved and re.search(compared, matrix.terms.text):
+                raise LongmixError(
+                    f"reference= changes the order of '{name}', which '{matrix.terms.text}' "
+                    "compares. Compute the comparison as a column of the table."
+                )
+
+
 def _refuse_shared_state(design: Design) -> None:
     """formulaic keeps what scale(`CD4+`) learns under scale(CD4_), as it does for `CD4-`."""
     arguments = (matrix for block in design.terms for matrix in block.values)
@@ -74,7 +99,7 @@ def _refuse_shared_state(design: Design) -> None:
 def _refuse_logical_sums(design: Design) -> None:
     """In NumPy, True + True is True; in pandas, -True is False."""
     logical = {name for name, column in design.table.columns.items() if column.kind == "boolean"}
-    for terms in _every_terms(design):
+    for terms in _every_terms(design.model):
         for text, columns in terms.sums:
             if logical.issuperset(columns):
                 raise LongmixError(
