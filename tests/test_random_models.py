@@ -5,8 +5,13 @@ import pytest
 import longmix
 from random_models import examine
 
-# No noise is left; a covariance lacks two dimensions; a curve has a second optimum.
-HARD = [143, 198, 221]
+HARD = {
+    143: "no noise is left",
+    198: "a covariance lacks two dimensions",
+    640: "a correlation is at its limit under Genz's method",
+    3256: "a series and a dispersion trade places along a ridge",
+    3363: "a moving average has a second optimum at its limit",
+}
 
 
 @pytest.mark.parametrize("seed", [*range(20), *HARD])

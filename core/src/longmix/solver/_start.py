@@ -22,7 +22,7 @@ RIVAL_ROWS = 1_000  # times the variances: up to here they have second optima
 # After the moments, these are tried: a multiplier of the random effects' covariance (None for one
 # as large as the residual), the serial correlation, and the nugget's share of the residual.
 FURTHER = ((None, 0.1, 0.1), (0.05, 0.9, 0.5), (0.5, 0.6, 0.8), (1.0, -0.4, 0.3))
-CYCLES = ((0.0, -1.5), (-1.0, -1.5), (1.0, -1.5))
+CYCLES = ((0.0, -1.5), (-1.0, -1.5), (1.0, -1.5), (-0.3, 2.5))
 FEW_ROWS = 1_000  # more leave little doubt about a frequency, or whether a curve is straight
 
 
@@ -69,7 +69,8 @@ def moment_starts(
         theta = start(None, 0.1, 0.1)
         theta[rivals] *= np.where(np.equal(rivals, rival), 4.0, 0.05)
         yield theta
-    # Two coordinates can make a cycle, which has an optimum at each of several frequencies.
+    # Two coordinates can make a cycle, which has an optimum at each of several frequencies;
+    # or a moving average, which has one at its limit.
     for process in covariance.processes if rows <= FEW_ROWS else ():
         for shape in CYCLES if process.shape.size == 2 else ():
             theta = start(1.0, None, 0.25)

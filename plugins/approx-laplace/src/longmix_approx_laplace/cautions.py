@@ -160,7 +160,7 @@ def notes(solution: GeneralizedSolution) -> list[str]:
         messages.append("The intercept is held at 0: the family's parameters stand for it.")
     if solution.model.design.model.spec.se and np.isnan(solution.coordinate_vcov).any():
         messages.append(
-            "The likelihood is not curved in every direction, so there are no standard errors. "
+            "The likelihood is not curved in every direction, so standard errors are missing. "
             "Remove a term that overlaps with another or with the family's own dispersion."
         )
     return messages

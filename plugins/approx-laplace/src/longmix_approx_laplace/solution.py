@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from longmix_approx_laplace.mode import Mode
 
 
+LEVEL = 1e-3  # a curvature, against those along the coordinates
+
+
 @attrs.define(eq=False, slots=False, kw_only=True)
 class GeneralizedSolution(Solution):
     model: Marginal
@@ -158,9 +161,11 @@ class GeneralizedSolution(Solution):
         covariance = np.zeros((size, size))
         with single_threaded_blas():
             hessian = self.hessian(free)
-        covariance[np.ix_(free, free)] = 2 * inverse_on(
-            hessian, np.vstack([null, self.runaway])[:, free]
-        )
+        null = np.vstack([null, self.runaway])[:, free]
+        covariance[np.ix_(free, free)] = 2 * inverse_on(hessian, null)
+        if np.isnan(covariance).any() and len(ridges := _ridges(hessian, model.beta.stop)):
+            inverse = inverse_on(hessian, np.vstack([null, ridges]))
+            covariance[model.beta, model.beta] = 2 * inverse[model.beta, model.beta]
         return covariance
 
     def vcov(self) -> Floats:
@@ -236,6 +241,16 @@ class GeneralizedSolution(Solution):
             "for its size, as with short binary series or large variances, and variances usually "
             f"come out too small. {cautions.remedy(self.model)}"
         ]
+
+
+def _ridges(hessian: Floats, coefficients: int) -> Floats:
+    """Rows that span the level directions in which the coefficients, which come first, stay."""
+    if not (np.isfinite(hessian).all() and hessian.diagonal().all()):
+        return np.empty((0, len(hessian)))
+    scale = np.abs(hessian.diagonal()) ** -0.5
+    values, vectors = np.linalg.eigh(hessian * np.outer(scale, scale))
+    level = (np.abs(values) < LEVEL) & (np.linalg.norm(vectors[:coefficients], axis=0) < LEVEL**0.5)
+    return np.linalg.qr(vectors[:, level] * scale[:, None])[0].T
 
 
 def _rebuilt(model: Marginal, x: Floats) -> Solution:
