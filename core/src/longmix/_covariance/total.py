@@ -223,9 +223,11 @@ class Covariance:
 
     def doubtful(self, theta: Floats, rows: int, dispersions: int = 0) -> bool:
         """Whether an optimum may be a local one: on a boundary, or where few rows let a serial
-        term trade places with another variance, or a curve with a straight line.
+        term trade places with another variance, a latent one take another shape, or a curve be
+        straight.
         """
         rivals = len(self.scales) + len(self.effects) + dispersions if self.processes else 0
+        rivals += any(p.shape.size > 1 and not p.residual for p in self.processes)
         curved = bool(self.spanning and self.spanning.free.any())
         return ((rivals > 1 or curved) and rows <= FEW_ROWS) or bool(self.boundary(theta).any())
 
