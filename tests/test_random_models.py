@@ -11,6 +11,7 @@ HARD = {
     640: "a correlation is at its limit under Genz's method",
     3256: "a series and a dispersion trade places along a ridge",
     3363: "a moving average has a second optimum at its limit",
+    5746: "the densities are too sharp for a distant start to find their mode",
 }
 
 

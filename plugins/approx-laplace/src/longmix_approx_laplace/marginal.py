@@ -31,6 +31,7 @@ SMALL = 1e-2  # a family's coordinate under this may belong at zero
 REUSED = 0.03  # within this distance, an approximate Hessian serves again
 RUNAWAY = 20.0  # a family's coordinate this far from its start is on its way to infinity
 PEAKS, RIVAL = 3, 3.0  # how many of a family's further starts count, and within what log density
+STAGES = 6
 FAR = 20.0  # beyond this size of eta, steps grow with it
 
 
@@ -218,9 +219,20 @@ class Marginal(Objective):
         return Point(x, -2 * integral.loglik, gradient, hessian, units, integral)
 
     def evaluate(self, x: Floats) -> Point | None:
-        if (point := self.evaluate_near(x, self.near)) is not None:
+        point = self.evaluate_near(x, self.near)
+        if point is None and self.near is None and self.conditional.size:
+            point = self._in_stages(x)
+        if point is not None:
             self.near = point.state.mode
             self._require_maximum(x[self.phi], self.near)
+        return point
+
+    def _in_stages(self, x: Floats) -> Point | None:
+        """Sharp densities hide their mode from a distant start, so phi gets there by degrees."""
+        near = None
+        for phi in np.linspace(self.conditional.start(), x[self.phi], STAGES):
+            if point := self.evaluate_near(np.append(x[: self.phi.start], phi), near):
+                near = point.state.mode
         return point
 
     def _require_maximum(self, phi: Floats, mode: Mode) -> None:
