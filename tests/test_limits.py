@@ -20,7 +20,8 @@ from longmix_resampling import bootstrap
 from longmix_smooths import curve
 
 PAGE = Path(__file__).parents[1] / "docs" / "limits.md"
-STATED = dict(re.findall(r"^\| (.+?) \| (\d[\d,]*)\b", PAGE.read_text(encoding="utf-8"), re.M))
+SIZES = PAGE.read_text(encoding="utf-8").split("\n## ")[1]
+STATED = dict(re.findall(r"^\| (.+?) \| (\d[\d,]*)\b", SIZES, re.M))
 MEMORY = 200 * 2**20
 
 
