@@ -43,6 +43,8 @@ def test_the_score_statistic_equals_the_dense_formula():
 
 
 def test_the_scores_of_counts_allow_for_each_clusters_leverage():
+    pytest.importorskip("longmix_families")
+    pytest.importorskip("longmix_approx_laplace")
     data = panel().assign(y=lambda d: np.random.default_rng(0).poisson(np.exp(d.eta)))
     null = longmix.fit("y ~ x + level", data, family="poisson", cluster="id")
     wider = longmix.fit("y ~ x + level + nonlinear(level)", data).design.fixed.array()
