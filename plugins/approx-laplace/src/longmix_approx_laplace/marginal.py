@@ -121,11 +121,15 @@ class Marginal(Objective):
         """What the objective is, for the summary."""
         return "log-likelihood" if isinstance(self.latent, Nothing) else "Laplace log-likelihood"
 
-    def split(self, x: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each row's eta without latent terms; theta; phi."""
-        fixed = self.columns @ x[self.beta]
+    def without_latent(self, beta: Floats) -> Floats:
+        fixed = self.columns @ beta
         if self.offset is not None:
             fixed += self.offset
+        return fixed
+
+    def split(self, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's eta without latent terms; theta; phi."""
+        fixed = self.without_latent(x[self.beta])
         return fixed, self.covariance.rescale(x[self.theta], self.unit), x[self.phi]
 
     def level(self, x: Floats) -> float:

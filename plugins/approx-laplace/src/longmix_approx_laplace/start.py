@@ -51,8 +51,7 @@ def regression_start(model: Marginal, expand: Expansion) -> tuple[Floats, Floats
 
 def sharp_start(model: Marginal, beta: Floats) -> Floats:
     """A phi that leaves nearly all the spread to the latent terms."""
-    conditional = model.conditional
-    eta = model.columns @ beta + (0.0 if model.offset is None else model.offset)
+    conditional, eta = model.conditional, model.without_latent(beta)
 
     def variance(phi: Floats) -> float:
         mean = np.mean(conditional.family.variance(eta, **conditional.arguments(phi)[0]))

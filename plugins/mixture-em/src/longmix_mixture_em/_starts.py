@@ -130,8 +130,9 @@ class Starts:
             for g, own in enumerate(coefficients):
                 own[: panel.specific] = self._coefficients(member == g)
             theta[:, panel.variances.random] *= rng.uniform(0.4, 0.9)  # the classes take the rest
-        for own in theta if rng.random() < 0.5 or not panel.specific else ():
-            self._rescale(own, 0.4, rng)
+        if rng.random() < 0.5 or not panel.specific:
+            for own in theta:
+                self._rescale(own, 0.4, rng)
         return likelihood.pack(Parameters(coefficients, theta, shape, logits))
 
     def move(self, x: Floats, number: int, rng: np.random.Generator) -> Floats:

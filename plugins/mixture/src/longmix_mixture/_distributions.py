@@ -75,14 +75,17 @@ class StudentT(Gaussian):
     def bend(self, distances: Floats, weights: Floats, shape: Floats) -> Floats:
         return weights * weights / (2 * (self.nu(shape) + self.n))
 
+    def _nu_slope(self, shape: Floats) -> float:
+        nu = self.nu(shape)
+        return -nu * nu * _SPAN * math.sin(2 * shape[0])
+
     def _in_nu(self, distances: Floats, weights: Floats, nu: float) -> Floats:
         digamma = special.digamma((nu + self._distinct) / 2) - special.digamma(nu / 2)
         return ((digamma + 1)[self._which] - np.log1p(distances / nu) - weights) / 2
 
     def slope(self, distances: Floats, weights: Floats, shape: Floats) -> Floats:
         """The derivative of `radial` in the shape."""
-        nu = self.nu(shape)
-        return self._in_nu(distances, weights, nu) * (-nu * nu * _SPAN * math.sin(2 * shape[0]))
+        return self._in_nu(distances, weights, self.nu(shape)) * self._nu_slope(shape)
 
     def curvatures(
         self, distances: Floats, weights: Floats, shape: Floats
@@ -92,7 +95,7 @@ class StudentT(Gaussian):
         trigamma = special.zeta(2, (nu + self._distinct) / 2) - special.zeta(2, nu / 2)
         weight_slope = (1 - weights) / (nu + distances)
         second = trigamma[self._which] / 2 + distances / (nu * (nu + distances)) - weight_slope
-        slope = -nu * nu * _SPAN * math.sin(2 * shape[0])
+        slope = self._nu_slope(shape)
         curve = 2 * slope * slope / nu - 2 * nu * nu * _SPAN * math.cos(2 * shape[0])
         in_shape = second * (slope**2 / 2) + self._in_nu(distances, weights, nu) * curve
         return in_shape, weight_slope * (-slope / 2)

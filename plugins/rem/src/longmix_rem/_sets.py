@@ -128,17 +128,17 @@ def order_of(statistic: str) -> tuple[int, int]:
 
 
 def repetition(
-    orders: Sequence[tuple[int, int]], past: Hyperedges, queries: Sets, earlier: Positions
+    orders: Sequence[tuple[int, int]], actors: int, past: Sets, queries: Sets, earlier: Positions
 ) -> Floats:
-    """(queries, orders), for queries given as nodes. Query i sees the first earlier[i] events."""
-    nodes, out = past.nodes(), np.empty((len(queries), len(orders)))
-    order, start = sort_rows(nodes.members, 2 * past.actors)
-    by_node = Sets(start, nodes.owners[order].astype(np.int32))
+    """(queries, orders), for sets given as nodes. Query i sees the first earlier[i] events."""
+    out = np.empty((len(queries), len(orders)))
+    order, start = sort_rows(past.members, 2 * actors)
+    by_node = Sets(start, past.owners[order].astype(np.int32))
     interruptible(
         (10 + 5 * int(by_node.sizes.max())) * len(queries.members),
         lib.lmx_rem_subsets,
         len(past),
-        past.actors,
+        actors,
         by_node.struct(),
         queries.struct(),
         pointer(earlier),
@@ -162,14 +162,14 @@ def _quickest_repetition(
     """Listing subsets is linear in the events, and so quicker for small sets of busy actors."""
     nodes, asked = past.nodes(), queries.nodes()
     if any(min(order) < 0 or sum(order) > DEEPEST for order in orders):
-        return repetition(orders, past, asked, earlier)
+        return repetition(orders, past.actors, nodes, asked, earlier)
     stored = [_subsets(past, order) for order in orders]
     work = LISTING_COST * (sum(stored) + sum(_subsets(queries, order) for order in orders))
     possible = special.comb(past.actors, np.array(orders)).prod(axis=1)
     distinct = np.minimum(stored, possible).round()
     visits = np.bincount(nodes.members, minlength=2 * past.actors)[asked.members].sum() / 2
     if distinct.max() > MAX_LISTED or work > visits:
-        return repetition(orders, past, asked, earlier)
+        return repetition(orders, past.actors, nodes, asked, earlier)
     by_time = np.argsort(earlier, kind="stable")
     asked, earlier, out = asked[by_time], earlier[by_time], np.empty((len(orders), len(earlier)))
     for order, count, values in zip(orders, distinct, out, strict=True):

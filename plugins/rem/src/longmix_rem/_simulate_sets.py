@@ -147,7 +147,8 @@ class _Groups(Process):
         """Subset repetition is a sum over past events, so the new ones' part is added."""
         if self.names:
             earlier = np.full(self.size, len(fired))
-            gained = repetition(self.orders, self.candidates[fired], self.nodes, earlier)
+            past = self.candidates[fired]
+            gained = repetition(self.orders, past.actors, past.nodes(), self.nodes, earlier)
             for name, values in zip(self.names, gained.T, strict=True):
                 self.values[name] += values
         return slice(None)
