@@ -230,6 +230,8 @@ def shortfall(fit, seed):
     for x in starts:
         if (point := objective.evaluate(x)) is not None:
             found = descend(objective, point, 25).point
+            if found.value < best.value - MARGIN:  # it may be on its way to a breakdown
+                found = descend(objective, found).point
             if not objective.spurious(found):
                 best = min(best, found, key=lambda point: point.value)
     while objective.refine(best):  # a gain may be the error of a rule that is too coarse there
@@ -248,6 +250,7 @@ def examine(seed):
     except longmix.LongmixError as error:
         return record | {"outcome": "refused", "message": str(error)}
     record |= {"seconds": time.process_time() - began, "warnings": [*fit.warnings]}
+    record |= {"stand_in": fit.approximation} if fit.replaced else {}
     if not fit.converged:
         return record | {"outcome": "not converged"}
     if fit.se.drop("Intercept").isna().any() and not fit.warnings:

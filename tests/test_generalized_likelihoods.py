@@ -168,7 +168,7 @@ def test_one_node_equals_laplace(family):
     assert one.se.to_numpy() == pytest.approx(plain.se.to_numpy(), rel=1e-3)
 
 
-@pytest.mark.parametrize("approximation", ["laplace", "agq(nodes=3)", "variational", "pql"])
+@pytest.mark.parametrize("approximation", ["laplace", "agq(nodes=3)", "variational", "pql", "mql"])
 def test_on_a_gaussian_response_all_are_exact(approximation):
     data = longmix.simulate_panel(30, intercept_sd=30, slope_sd=8, sd=20, seed=1)
     exact, other = (
@@ -179,7 +179,7 @@ def test_on_a_gaussian_response_all_are_exact(approximation):
     assert other.fitted.to_numpy() == pytest.approx(exact.fitted.to_numpy(), abs=5e-3)
     whitened = other.whitened_residuals.to_numpy()
     assert whitened == pytest.approx(exact.whitened_residuals.to_numpy(), abs=1e-3)
-    assert approximation == "pql" or other.loglik == pytest.approx(exact.loglik, abs=1e-6)
+    assert approximation.endswith("ql") or other.loglik == pytest.approx(exact.loglik, abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -224,6 +224,19 @@ def test_pql_is_the_fixed_point_of_weighted_linear_mixed_models():
     assert fit.family_parameters["shape"] == pytest.approx(linear.sigma**-2, rel=1e-4)
     assert np.isnan([fit.loglik, fit.aic, fit.bic]).all()
     assert "no likelihood" in fit.summary()
+
+
+def test_mql_is_the_fixed_point_of_linear_mixed_models_weighted_by_the_fixed_part():
+    data = panel("gamma", "identity", subjects=40)
+    options = {"family": "gamma", "link": "identity", "approximation": "mql"}
+    fit = longmix.fit("y ~ x + (1 | id)", data, **options)
+    data["w"] = fit.predict(mode="zero") ** -2
+    linear = longmix.fit("y ~ x + (1 | id)", data, weights="w", method="ml")
+    assert fit.coef.to_numpy() == pytest.approx(linear.coef.to_numpy(), rel=1e-4)
+    assert fit.se.to_numpy() == pytest.approx(linear.se.to_numpy(), rel=1e-3)
+    assert fit.family_parameters["shape"] == pytest.approx(linear.sigma**-2, rel=1e-4)
+    assert np.isnan(fit.loglik)
+    assert "Marginal quasi-likelihood has no likelihood" in fit.summary()
 
 
 def test_pql_solves_the_working_equations_of_a_binary_model():

@@ -8,7 +8,8 @@ import pytest
 
 import longmix
 from longmix import LongmixWarning
-from longmix.optimize import observed_hessian
+from longmix.optimize import differences, observed_hessian
+from random_models import case
 
 SERIAL = "y ~ x + treated + ar1(time | id)"
 
@@ -48,20 +49,6 @@ def test_a_moving_average_at_its_limit_is_singular():
     assert np.isnan(theta["se"])
 
 
-def test_an_optimum_that_laplace_alone_has_is_not_converged():
-    truth = {"intercept_sd": 6, "coef": {"Intercept": -3}, "seed": 1}
-    data, formula = longmix.simulate_panel(200, 2, family="binomial", **truth), "y ~ x + (1 | id)"
-    with pytest.warns(LongmixWarning) as caught:
-        rough = longmix.fit(formula, data, family="binomial")
-    assert not rough.converged
-    assert "broken down" in (advice := str(caught[-1].message))
-    assert "approximation='agq'" in advice
-    exact = longmix.fit(formula, data, family="binomial", approximation="agq")
-    assert exact.converged
-    assert rough.loglik > exact.loglik + 5
-    assert rough.coef["Intercept"] < 2 * exact.coef["Intercept"] < 0
-
-
 @pytest.mark.parametrize("family", ["gamma", "negative_binomial"])
 def test_the_quick_hessian_knows_that_a_series_and_a_dispersion_overlap(family):
     data = longmix.simulate_panel(300, 6, family=family, structure="ar1", sd=0.7, seed=1)
@@ -77,3 +64,26 @@ def test_a_fit_without_noise_is_found_again_from_its_estimates():
     fit = quietly(SERIAL, data.assign(y=np.exp(data.y)), link="log")
     assert fit.sigma < 1e-3
     assert pickle.loads(pickle.dumps(fit)).loglik == pytest.approx(fit.loglik, abs=1e-5)
+
+
+@pytest.mark.parametrize("approximation", ["laplace", "variational"])
+def test_errors_and_gradients_hold_where_rows_are_sharp(approximation):
+    data = longmix.simulate_panel(30, 5, structure="ar1", sd=0.3, seed=2)
+    data["y"] = np.exp(data["y"] + 8)
+    fit = quietly(SERIAL, data, link="log", approximation=approximation, max_iterations=0)
+    model = fit.engine.objective(fit.design)
+    x = np.append(fit.coordinates[:-1], np.log(0.1))
+    model.tolerance = 1e-13
+    slopes = differences(lambda z: model.evaluate(z).value, x, np.full(len(x), 1e-4))
+    assert model.evaluate(x).gradient == pytest.approx(slopes, rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", [6530, 8064])
+def test_the_curvature_in_a_dispersion_follows_the_mode(seed):
+    fit = case(seed).fit()
+    model, free = fit.solution.model, np.ones(len(fit.coordinates), bool)
+    found = fit.solution.hessian(free)[-1, -1]
+    model.tolerance = 1e-16
+    step = 0.02 * np.eye(len(free))[-1]
+    values = [model.evaluate(fit.coordinates + h * step).value for h in (-1, 0, 1)]
+    assert found == pytest.approx(np.diff(values, 2)[0] / 0.02**2, rel=0.02)

@@ -11,7 +11,13 @@ HARD = {
     640: "a correlation is at its limit under Genz's method",
     3256: "a series and a dispersion trade places along a ridge",
     3363: "a moving average has a second optimum at its limit",
+    4704: "the Poisson limit is a second optimum",
+    5661: "Laplace's approximation breaks down under the gamma's identity link",
     5746: "the densities are too sharp for a distant start to find their mode",
+    6419: "a latent series alternates",
+    7189: "one visit's variance is best at zero",
+    7255: "a censored series has a second optimum",
+    7962: "PQL needs many rounds",
 }
 
 

@@ -21,7 +21,7 @@ from longmix.interfaces import (
     Penalty,
     RandomKind,
 )
-from longmix.results import Fit, fit_design
+from longmix.results import Fit, fit_or_replace
 from longmix.spec import Model, Spec, approximations
 
 
@@ -54,6 +54,7 @@ def fit(
         link: by default the family's first.
         method: "reml" (the default for a Gaussian model with the identity link) or "ml".
         approximation: how latent terms are integrated out; `capabilities` lists the choices.
+            Where the default breaks down another takes its place, and a warning names it.
         penalty: on the coefficients.
         weights: a column. A Gaussian residual's variance is divided by it; 0 leaves a row out.
         dispersion: a formula, such as "~ site", for the log residual SD.
@@ -86,7 +87,7 @@ def fit(
     }
     names = [plugins] if isinstance(plugins, str) else plugins
     with contextlib.nullcontext() if names is None else registry.only(*names):
-        return fit_design(build(Model.of(Spec.of(formula, options | more)), data))
+        return fit_or_replace(build(Model.of(Spec.of(formula, options | more)), data))
 
 
 def compare(first: Fit, second: Fit, **options: Any) -> Any:

@@ -34,7 +34,7 @@ class Optimum:
 
 def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
     """Descend from the objective's first start, and from its others if the result is in doubt.
-    Where those reach different optima, seeded random starts about the best one follow.
+    Where those reach different optima, or the objective is rugged, seeded random starts follow.
 
     Convergence is judged free of any scale: by what a quadratic model still expects to gain.
     """
@@ -46,30 +46,39 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
             continue
         if not max_iterations or (found.converged and not objective.doubtful(found.point)):
             return found
+        if search.sound is None:
+            search.descend_from(objective.safe_start(x))
+        if search.sound is None:  # no optimum lies between that start and the breakdown
+            return search.best or found
     if search.best is None:
         raise LongmixError(
             "The model's covariance is singular at every start. Look for rows that are almost "
             "duplicates in time, add nugget=True, or simplify the covariance."
         )
-    if search.minima and np.ptp(search.minima) > DISTINCT:
-        for jump in np.random.default_rng(0).standard_normal((JUMPS, len(x))):
-            search.descend_from(search.best.point.x + jump, minima_only=True)
+    if search.minima and (objective.rugged or np.ptp(search.minima) > DISTINCT):
+        # An optimum may lie so far out in a tail that no jump from it leads elsewhere.
+        for turn, jump in enumerate(np.random.default_rng(0).standard_normal((JUMPS, len(x)))):
+            centre = search.origin if turn % 2 else search.best.point.x
+            search.descend_from(centre + jump, minima_only=True)
     return search.best
 
 
 class _Search:
     """Keeps the best of several descents. One that has not converged must be clearly better."""
 
+    origin: Floats
+    """The start of the best that is sound."""
+
     def __init__(self, objective: Objective, max_iterations: int) -> None:
         self._objective, self._max_iterations = objective, max_iterations
         self._tried: set[bytes] = set()
-        self._sound: Optimum | None = None
+        self.sound: Optimum | None = None
         self._spurious: Optimum | None = None
         self.minima: list[float] = []
 
     @property
     def best(self) -> Optimum | None:
-        sound = self._sound
+        sound = self.sound
         return sound if sound and sound.converged else self._spurious or sound
 
     def descend_from(self, x: Floats, *, minima_only: bool = False) -> None:
@@ -78,15 +87,16 @@ class _Search:
         if x.tobytes() in self._tried or (point := objective.evaluate(x)) is None:
             return
         self._tried.add(x.tobytes())
-        known = self._sound.point if self._sound and self._sound.converged else None
+        known = self.sound.point if self.sound and self.sound.converged else None
         found = _simplest(objective, _refined(objective, point, self._max_iterations, known))
         if minima_only and not found.converged:
             return
         if objective.spurious(found.point):
             self._spurious = _better(self._spurious, attrs.evolve(found, converged=False))
-        else:
-            self._sound = _better(self._sound, found)
-            self.minima += [found.point.value] * found.converged
+            return
+        if _better(self.sound, found) is found:
+            self.sound, self.origin = found, x
+        self.minima += [found.point.value] * found.converged
 
 
 def _better(old: Optimum | None, new: Optimum) -> Optimum:
@@ -104,14 +114,17 @@ def _refined(
     So too after a stall: a rule that was chosen at a distant start can be its cause.
     """
     found = descend(objective, point, max_iterations, known)
-    while (found.converged or found.iterations < max_iterations) and objective.refine(found.point):
+    steps = found.iterations
+    for _ in range(max_iterations + 1):
+        if not (found.converged or steps < max_iterations) or not objective.refine(found.point):
+            return found
         if (start := objective.evaluate(found.point.x)) is None:
-            return attrs.evolve(found, converged=False)
-        further = descend(objective, start, max_iterations - found.iterations)
-        found = attrs.evolve(further, iterations=found.iterations + further.iterations)
-        if not further.iterations:
             break
-    return found
+        steps = (further := descend(objective, start, max_iterations)).iterations
+        found = attrs.evolve(further, iterations=found.iterations + steps)
+        if not steps:
+            return found
+    return attrs.evolve(found, converged=False)
 
 
 def _simplest(objective: Objective, optimum: Optimum) -> Optimum:
@@ -192,8 +205,12 @@ def descend(
 
 
 def _approaches(point: Point, hoped: float, known: Point) -> bool:
-    """Signs are ignored, as those of SDs are arbitrary; and so are distances far out in a tail."""
+    """Signs are ignored, as those of SDs are arbitrary; and so are distances far out in a tail.
+    On a ridge, any point that is as good will do.
+    """
     gap = point.value - known.value
+    if hoped < NEGLIGIBLE and -NEGLIGIBLE < gap < DISTINCT:
+        return True
     apart = np.abs(np.tanh(np.abs(point.x)) - np.tanh(np.abs(known.x))).max()
     return hoped < 1.5 * gap < SAME and apart < SAME
 

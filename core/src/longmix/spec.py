@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import numbers
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import attrs
 
@@ -20,6 +20,9 @@ from longmix.interfaces import (
     ResponseTerm,
 )
 from longmix.terms import Term
+
+if TYPE_CHECKING:
+    from longmix.design import Design
 
 Route = Literal["cross-products", "visit-patterns", "state-space", "dense"]
 ROUTES: tuple[Route, ...] = get_args(Route)
@@ -267,6 +270,13 @@ def approximations() -> Iterator[tuple[str, Approximation]]:
             yield registry.resolve("approximation", name)
         except LongmixError:
             continue  # a broken plugin fails where it is asked for by name
+
+
+def stand_ins(design: Design) -> list[str]:
+    """The approximations that may replace a default that has broken down, the best first."""
+    working = [item for item in approximations() if design.kind.refusal(item[1]) is None]
+    ranks = {name: approximation.stand_in(design) for name, approximation in working}
+    return sorted(filter(ranks.get, ranks), key=ranks.__getitem__, reverse=True)
 
 
 def choose_approximation(

@@ -20,6 +20,7 @@ from longmix.parameters import EDGE, Floats
 
 MAX_PARAMETERS = 2_500
 FEW_ROWS = 3_000
+RUGGED_ROWS, RUGGED_LATENT_ROWS = 20, 100  # for each parameter
 SMALL = 1e-2  # an SD's coordinate under this may belong at zero
 VANISHED = 1e-4  # a visit's SD this far below the residual SD counts as zero
 
@@ -229,7 +230,13 @@ class Covariance:
         rivals = len(self.scales) + len(self.effects) + dispersions if self.processes else 0
         rivals += any(p.shape.size > 1 and not p.residual for p in self.processes)
         curved = bool(self.spanning and self.spanning.free.any())
-        return ((rivals > 1 or curved) and rows <= FEW_ROWS) or bool(self.boundary(theta).any())
+        contested = (rivals > 1 or curved) and rows <= FEW_ROWS
+        return contested or self.rugged(rows) or bool(self.boundary(theta).any())
+
+    def rugged(self, rows: int) -> bool:
+        """Whether so few rows inform a serial term that optima may lie anywhere."""
+        each = RUGGED_ROWS if self.residual_scales else RUGGED_LATENT_ROWS
+        return bool(self.processes) and rows <= each * self.size
 
     def singular(self, theta: Floats) -> bool:
         """Whether theta is on a boundary, other than that where a smooth is a straight line."""

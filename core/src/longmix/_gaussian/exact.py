@@ -78,6 +78,10 @@ class Deviance(Objective):
     def doubtful(self, point: Point) -> bool:
         return self.covariance.doubtful(point.x, self.likelihood.design.n_obs)
 
+    @property
+    def rugged(self) -> bool:
+        return self.covariance.rugged(self.likelihood.design.n_obs)
+
     def joint(self, optimum: Point, columns: Sequence[Floats]) -> JointDeviance:
         return JointDeviance(self, optimum, columns)
 

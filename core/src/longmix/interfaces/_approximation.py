@@ -140,6 +140,10 @@ class Solution(abc.ABC):
         """Rows that span the directions of `theta` about which the data say nothing."""
         return np.empty((0, len(self.theta)))
 
+    def breakdown(self) -> str | None:
+        """Why the approximation's own error made this optimum, if it did."""
+        return None
+
     def warnings(self) -> list[str]:
         """Sentences on what must not be read in the ordinary way, raised when the fit is made."""
         return []
@@ -191,11 +195,20 @@ class Objective(abc.ABC):
         """Whether this optimum may be a local one, so that the further starts are worth a try."""
         return False
 
+    @property
+    def rugged(self) -> bool:
+        """Whether a doubtful optimum calls for random starts even if all of `starts` agree."""
+        return False
+
     def spurious(self, point: Point) -> bool:
         """Whether the approximation's own error made this optimum. Any other is then preferred,
         and it does not count as converged.
         """
         return False
+
+    def safe_start(self, x: Floats) -> Floats:
+        """The one further try after the first start, x, has led to a spurious optimum."""
+        return x
 
     def joint(self, optimum: Point, columns: Sequence[Floats]) -> JointObjective | None:
         """Optional, for penalties and score tests: under ML, the same likelihood around an optimum
@@ -223,6 +236,10 @@ class Approximation(abc.ABC):
     def exact(self) -> bool:
         """Whether it keeps its error negligible, so that it compares with another that does."""
         return False
+
+    def stand_in(self, design: Design) -> int:
+        """Where the default breaks down, the highest that converges replaces it; 0 never does."""
+        return 0
 
     @abc.abstractmethod
     def refusal(self, model: ModelKind) -> str | None:

@@ -45,7 +45,9 @@ class Procedure(Protocol):
         """Of several, the lowest runs outermost."""
 
     def __call__(self, design: Design, proceed: Callable[[Design], Fit], /) -> Fit:
-        """`proceed` fits any design by the procedures further in, and last by the approximation."""
+        """`proceed` fits any design by the procedures further in, and last by the approximation.
+        The warnings of the fit that is returned are raised afterwards.
+        """
 
 
 class Detail(Protocol):

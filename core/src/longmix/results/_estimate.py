@@ -16,7 +16,7 @@ from longmix.interfaces import Approximation, Procedure, Solution
 from longmix.optimize import descend, minimize
 from longmix.results._fit import Fit
 from longmix.solver import Solver, single_threaded_blas
-from longmix.spec import Model, choose_approximation, is_linear
+from longmix.spec import Model, choose_approximation, is_linear, stand_ins
 
 THREADED_ROWS = 1_000  # on fewer, BLAS starts no threads
 REPRODUCED = 1e-3  # of a log-likelihood
@@ -32,7 +32,33 @@ def procedures(model: Model) -> list[Procedure]:
 
 
 def fit_design(design: Design) -> Fit:
-    """Fit a design as `longmix.fit` does: with all the tuning and selection in its Spec."""
+    """Fit a design by one approximation, with all the tuning and selection in its Spec."""
+    return _announced(fit_quietly(design))
+
+
+def fit_or_replace(design: Design) -> Fit:
+    """As `fit_design`; but a default approximation that breaks down gives way to another.
+
+    That one is named in a warning and in the Spec, so that refits and resamples keep to it.
+    """
+    fit = fit_quietly(design)
+    if fit.converged or design.model.spec.approximation is not None:
+        return _announced(fit)
+    cause = fit.solution.breakdown()
+    for name in stand_ins(fit.design) if cause else ():
+        with contextlib.suppress(LongmixError):
+            if (other := fit_quietly(design.with_spec(approximation=name))).converged:
+                message = (
+                    f"Fitted with approximation='{name}', because the default, "
+                    f"'{fit.approximation}', breaks down here: {cause}. Give the same "
+                    "approximation= to any model that you compare with this one."
+                )
+                return _announced(attrs.evolve(other, replaced=message))
+    return _announced(fit)
+
+
+def fit_quietly(design: Design) -> Fit:
+    """As `fit_design`, for a procedure: the fit's warnings are left to its caller."""
     fit = _run(procedures(design.model), design)
     model = fit.design.model
     named = model.spec.approximation is not None or is_linear(model.family)
@@ -45,19 +71,31 @@ def fit_design(design: Design) -> Fit:
 def _run(remaining: Sequence[Procedure], design: Design) -> Fit:
     if remaining:
         return remaining[0](design, functools.partial(_run, remaining[1:]))
-    return estimate(design, *choose_approximation(design.model.spec.approximation, design.kind))
+    return _optimized(design, *choose_approximation(design.model.spec.approximation, design.kind))
+
+
+def _announced(fit: Fit) -> Fit:
+    for message in fit.warnings:
+        warnings.warn(message, LongmixWarning, stacklevel=4)
+    return fit
 
 
 def estimate(
     design: Design, name: str, approximation: Approximation, solver: Solver | None = None
 ) -> Fit:
     """Fit a design, and warn of whatever must not be read in the ordinary way."""
+    return _announced(_optimized(design, name, approximation, solver))
+
+
+def _optimized(
+    design: Design, name: str, approximation: Approximation, solver: Solver | None = None
+) -> Fit:
     small = design.n_obs < THREADED_ROWS and not design.serial
     with contextlib.nullcontext() if small else single_threaded_blas():
         objective = approximation.objective(design, solver)
         optimum = minimize(objective, design.model.spec.max_iterations)
         solution = objective.solution(optimum.point)
-    fit = Fit(
+    return Fit(
         design,
         solution,
         name,
@@ -66,9 +104,6 @@ def estimate(
         optimum.iterations,
         optimum.point.x,
     )
-    for message in fit.warnings:
-        warnings.warn(message, LongmixWarning, stacklevel=3)
-    return fit
 
 
 def engine_solution(fit: Fit) -> Solution:

@@ -40,6 +40,8 @@ class Fit:
     """What tuning, screening and the like found, under the name of the argument that asked."""
     withheld: str = attrs.field(default="", kw_only=True)
     """Why there are no standard errors, where the user did not skip them; and the way out."""
+    replaced: str = attrs.field(default="", kw_only=True)
+    """Why the approximation is not the default, where the user did not choose it."""
     made_with: Mapping[str, str] | None = attrs.field(default=None, kw_only=True)
     """For a loaded fit, the `versions` in its file."""
     kept: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
@@ -420,7 +422,7 @@ class Fit:
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What must not be read in the ordinary way. The same sentences were raised as warnings."""
-        messages = []
+        messages = [self.replaced] if self.replaced else []
         if not self.converged:
             remedy = "Raise max_iterations=, or simplify the covariance."
             if self.iterations < self.design.model.spec.max_iterations:

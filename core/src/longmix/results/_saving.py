@@ -44,6 +44,7 @@ def save(fit: Fit, path: Any, data: bool) -> None:
         "iterations": fit.iterations,
         "coordinates": fit.coordinates,
         "withheld": fit.withheld,
+        "replaced": fit.replaced,
         "details": {name: _pack_detail(detail, data) for name, detail in fit.details.items()},
         "kept": {**fit.solution.history(), **(fit.kept if data else _kept(fit))},
         **_numbers(fit),
@@ -138,7 +139,7 @@ def _restore(file: archive.Archive) -> Fit:
         "approximation": saved["approximation"]["plugin"].partition(".")[2],
         "engine": archive.unpack_plugin(saved["approximation"]),
         **{key: saved[key] for key in ("converged", "iterations", "withheld", "kept")},
-        **{"details": details, "made_with": file.plugins},
+        **{"details": details, "made_with": file.plugins, "replaced": saved.get("replaced", "")},
     }
     estimates = prediction.unpack_estimates(saved["estimates"])
     if archive.has_rows(design) and design.model.penalty is None:

@@ -36,6 +36,7 @@ MAX_POINTS = 250_000
 MAX_TILE = 5e7  # one subject's rows times points
 LADDER = (3, 5, 7, 9, 11, 15, 21, 31, 45, 65, 101, 151, MAX_NODES)
 LADDER_POINTS = 25_000
+TYPICAL_NODES, AFFORDABLE = 21, 2e7  # the latter in rows times points
 NOTICEABLE = 0.01  # an error in the log-likelihood
 
 
@@ -56,6 +57,14 @@ class AGQ(Laplace):
         if model.serial or model.random not in ("none", "single"):
             return "quadrature needs random effects of one grouping, and no serial or smooth term"
         return super().refusal(model)
+
+    def stand_in(self, design: Design) -> int:
+        """Exact, and so the first choice. But several effects are slow on many rows, and where
+        the edge of a link's range keeps every rule from settling.
+        """
+        effects = sum(design.kind.effects)
+        slow = design.n_obs * TYPICAL_NODES**effects > AFFORDABLE or design.model.family.bounded
+        return 5 if effects > 1 and slow else 30
 
     def objective(self, design: Design, solver: Solver | None = None) -> Marginal:
         return Adaptive(design, solver, self.nodes) if design.random else Marginal(design, solver)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from longmix.errors import quoted
 from longmix.interfaces import Point
 from longmix.parameters import Floats
+from longmix.solver import Effects
 from longmix_approx_laplace.conditional import Sensitivity
 from longmix_approx_laplace.latent import Subjects
 
@@ -103,6 +105,17 @@ def breakdown(model: Marginal, point: Point) -> str | None:
     return None
 
 
+def unchanging(model: Marginal) -> Iterator[Effects]:
+    """The random effects within whose every level a binary response is constant."""
+    values, family = model.conditional.response.values, model.conditional.family
+    binary = family.takes_labels and np.isin(values, (0, 1)).all() and 0 < values.mean() < 1
+    for effects, levels in zip(model.covariance.effects, model.solver.system.levels, strict=True):
+        if binary and not model.design.response.columns and 1 < effects.grouping.size < len(values):
+            shares = np.bincount(levels, values) / np.maximum(np.bincount(levels), 1)
+            if np.isin(shares, (0, 1)).all():
+                yield effects
+
+
 def warnings(solution: GeneralizedSolution) -> list[str]:
     model, messages = solution.model, []
     design, family = model.design, model.conditional.family
@@ -123,24 +136,20 @@ def warnings(solution: GeneralizedSolution) -> list[str]:
             f"is no ordinary estimate or standard error.{limit} A simpler family or formula fits "
             "as well."
         )
-    values = model.conditional.response.values
-    binary = np.isin(values, (0, 1)).all() and 0 < values.mean() < 1 and family.takes_labels
-    for effects, levels in zip(model.covariance.effects, model.solver.system.levels, strict=True):
-        if binary and not design.response.columns and 1 < effects.grouping.size < len(values):
-            shares = np.bincount(levels, values) / np.maximum(np.bincount(levels), 1)
-            if np.isin(shares, (0, 1)).all() and not solution.separated.any():
-                messages.append(
-                    f"Separation: '{design.response.name}' never changes within any "
-                    f"{effects.grouping.name}, so the variance of {effects.blocks[0].term.label} "
-                    "is unbounded and no estimate is reliable. Keep one row for each "
-                    f"{effects.grouping.name}, and remove the term."
-                )
-    if model.spurious(solution.point):
+    if not solution.separated.any() or 2 * solution.point.state.adjoint.spread.max() > WIDE**2:
+        messages += [
+            f"Separation: '{design.response.name}' never changes within any "
+            f"{effects.grouping.name}, so the variance of {effects.blocks[0].term.label} "
+            "is unbounded and no estimate is reliable. Keep one row for each "
+            f"{effects.grouping.name}, and remove the term."
+            for effects in unchanging(model)
+        ]
+    if cause := solution.breakdown():
         other = f"the {family.links[0]} link" if family.bounded else "approximation='variational'"
         other = "approximation='agq'" if isinstance(model.latent, Subjects) else other
         messages.append(
-            f"Laplace's approximation has broken down: {breakdown(model, solution.point)}, where "
-            f"it overstates the likelihood. Use {other}, or a simpler covariance."
+            f"Laplace's approximation has broken down: {cause}, where it overstates the "
+            f"likelihood. Use {other}, or a simpler covariance."
         )
     if family.bounded:
         with np.errstate(all="ignore"):

@@ -108,6 +108,11 @@ class Conditional:
         constants = (start(r.keyword, r.parameter) * columns.mean(axis=0) for r, columns in pairs)
         return np.concatenate([[], *own, *constants])
 
+    def limited(self) -> NDArray[np.bool_]:
+        """The coordinates whose zero is a limit of the family, as the Poisson is of counts."""
+        own = self.parameters.at_limit(np.zeros(self.parameters.size))
+        return np.pad(own, (0, self.size - len(own)))
+
     def further_starts(self, eta: Floats) -> list[tuple[float, Floats]]:
         """The log density and phi of those that the family names, where they beat both their
         neighbours; the best first. There are none where a formula takes a parameter's place.

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 FLOOR = 1e-6  # of the mean curvature
 STEP = 1e-3  # of a coordinate's standard error, were it the only one
 LONGEST = 1e-4  # in its units
+LAG = 1e-2
 
 
 def positive_curvature(second: Floats) -> Floats:
@@ -116,6 +117,11 @@ def approximate_hessian(model: Marginal, x: Floats, integral: Integral) -> Float
     return hessian
 
 
+def _lags(mode: Mode, before: Mode) -> bool:
+    """Whether its curvatures miss a part of its move, as one within the tolerance lets them."""
+    return bool(np.linalg.norm(mode.change) > LAG * np.linalg.norm(mode.eta - before.eta))
+
+
 def observed_hessian(model: Marginal, point: Point, free: NDArray[np.bool_]) -> Floats:
     """In the free coordinates, by differences of the exact gradient.
 
@@ -135,7 +141,10 @@ def observed_hessian(model: Marginal, point: Point, free: NDArray[np.bool_]) -> 
         own = held if j < model.phi.start else model
         for step in (steps[j], -steps[j]):
             x = point.x + step * (np.arange(len(steps)) == j)
-            if (other := own.evaluate_near(x, point.state.mode)) is not None:
+            other = own.evaluate_near(x, point.state.mode)
+            if other is not None and _lags(other.state.mode, point.state.mode):
+                other = own.evaluate_near(x, other.state.mode)
+            if other is not None:
                 rows[j] = (other.gradient - point.gradient) / step  # type: ignore[operator]
                 break
     rows[: model.phi.start, model.phi] = rows[model.phi, : model.phi.start].T

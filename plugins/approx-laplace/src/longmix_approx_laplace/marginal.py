@@ -103,8 +103,6 @@ class Marginal(Objective):
         self.per_theta = np.where(self.covariance.roots, self.unit, 1.0)
         """The derivative of theta in x[theta]."""
         self.near: Mode | None = None
-        self._misled = False
-        """Whether a start has led to a spurious optimum, which smaller latent terms may avoid."""
         self._hessian: tuple[Floats, Floats] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -172,12 +170,11 @@ class Marginal(Objective):
         others = list(thetas)
         yield from ((rescale(theta, 0.4) if rivals else theta, phi) for theta in others)
         if rivals and not self.conditional.family.absorbs_intercept:
-            sharp = sharp_start(self, beta)
-            yield from ((rescale(theta, 1.8), sharp) for theta in (first, others[0]))
+            yield rescale(others[0], 1.8), (sharp := sharp_start(self, beta))
+            # Where a simpler family is the limit, an optimum there may lie behind a hump.
+            yield rescale(first, 1.8), np.where(self.conditional.limited(), SMALL * sharp, sharp)
         for _, own in self.conditional.further_starts(self.near.eta)[:PEAKS] if self.near else ():
             yield first, own
-        if self._misled:
-            yield rescale(first, 0.1), phi
 
     def mode(self, fixed: Floats, theta: Floats, phi: Floats, near: Mode | None) -> Mode | None:
         """The most probable latent terms."""
@@ -270,10 +267,8 @@ class Marginal(Objective):
         return self._hessian[1].copy()
 
     def simplifications(self, point: Point) -> Iterator[Floats]:
-        x, parameters = point.x, self.conditional.parameters
-        limited = x.copy()
-        own = limited[self.phi][: parameters.size]
-        own[parameters.at_limit(np.zeros(parameters.size)) & (np.abs(own) < SMALL)] = 0
+        x, limited = point.x, point.x.copy()
+        limited[self.phi][self.conditional.limited() & (np.abs(x[self.phi]) < SMALL)] = 0
         for base in (x,) if (limited == x).all() else (limited, x):
             for theta in self.covariance.vanishing(x[self.theta]):
                 yield np.concatenate([base[self.beta], theta, base[self.phi]])
@@ -288,9 +283,20 @@ class Marginal(Objective):
             return False
         return peaks[0][0] > self.conditional.at(point.x[self.phi])(eta, 0)[0].sum() - RIVAL
 
+    @property
+    def rugged(self) -> bool:
+        return self.covariance.rugged(self.design.n_obs)
+
+    def breakdown(self, point: Point) -> str | None:
+        """Why the approximation's own error made this optimum, if it did."""
+        return breakdown(self, point)
+
     def spurious(self, point: Point) -> bool:
-        self._misled |= (broken := breakdown(self, point) is not None)
-        return broken
+        return self.breakdown(point) is not None
+
+    def safe_start(self, x: Floats) -> Floats:
+        """With small latent terms, for which the approximation holds."""
+        return np.r_[x[self.beta], self.covariance.rescale(x[self.theta], 0.1), x[self.phi]]
 
     def joint(self, optimum: Point, columns: Sequence[Floats]) -> JointObjective | None:
         return FreeCoefficients(self, optimum, columns)

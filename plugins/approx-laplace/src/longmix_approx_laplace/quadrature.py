@@ -111,8 +111,8 @@ class Quadrature(Marginal):
                 self.refine(point)
         return super().evaluate(x)
 
-    def spurious(self, point: Point) -> bool:
-        return self.nodes == 1 and super().spurious(point)
+    def breakdown(self, point: Point) -> str | None:
+        return super().breakdown(point) if self.nodes == 1 else None
 
     def refine(self, point: Point) -> bool:
         if self.given or (needed := self.needed(point)) <= self.nodes:

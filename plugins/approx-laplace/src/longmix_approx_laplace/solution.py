@@ -225,6 +225,15 @@ class GeneralizedSolution(Solution):
         sign = -1.0 if slope.sum() < 0 else 1.0
         return self.solver.whiten(self.theta, sign * latent + pearson / root, root**2)
 
+    @functools.cached_property
+    def _breakdown(self) -> str | None:
+        """Where the likelihood itself has no maximum, the approximation is not to blame."""
+        cause = self.model.breakdown(self.point)
+        return None if cause is None or any(cautions.unchanging(self.model)) else cause
+
+    def breakdown(self) -> str | None:
+        return self._breakdown
+
     def warnings(self) -> list[str]:
         with single_threaded_blas():
             return cautions.warnings(self)
@@ -244,13 +253,16 @@ class GeneralizedSolution(Solution):
 
 
 def _ridges(hessian: Floats, coefficients: int) -> Floats:
-    """Rows that span the level directions in which the coefficients, which come first, stay."""
+    """Rows whose products with x, if held, stop it moving along the level directions in which the
+    coefficients, which come first, stay.
+    """
     if not (np.isfinite(hessian).all() and hessian.diagonal().all()):
         return np.empty((0, len(hessian)))
     scale = np.abs(hessian.diagonal()) ** -0.5
     values, vectors = np.linalg.eigh(hessian * np.outer(scale, scale))
-    level = (np.abs(values) < LEVEL) & (np.linalg.norm(vectors[:coefficients], axis=0) < LEVEL**0.5)
-    return np.linalg.qr(vectors[:, level] * scale[:, None])[0].T
+    level = (values > -10 * LEVEL) & (values < LEVEL)  # a bent ridge is convex beside its crest
+    level &= np.linalg.norm(vectors[:coefficients], axis=0) < LEVEL**0.5
+    return np.linalg.qr(vectors[:, level] / scale[:, None])[0].T
 
 
 def _rebuilt(model: Marginal, x: Floats) -> Solution:

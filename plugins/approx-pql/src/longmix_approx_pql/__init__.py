@@ -1,4 +1,4 @@
-"""Penalized quasi-likelihood: a linear mixed model, fitted repeatedly to a working response."""
+"""Quasi-likelihood: a linear mixed model, fitted repeatedly to a working response."""
 
 from __future__ import annotations
 
@@ -58,6 +58,8 @@ class Working(Conditional):
 
 @attrs.define(eq=False, slots=False, kw_only=True)
 class QuasiSolution(GeneralizedSolution):
+    model: QuasiLikelihood
+
     @classmethod
     def of(cls, model: Marginal, point: Point) -> Self:
         return attrs.evolve(super().of(model, point), loglik=np.nan)
@@ -68,10 +70,10 @@ class QuasiSolution(GeneralizedSolution):
         return super().hessian(free) * (linear[:, None] == linear)
 
     def accuracy(self) -> list[str]:
-        bias = " It shrinks variances and coefficients, most for binary data and small counts."
+        bias = "" if isinstance(self.model.latent, Nothing) else f" {self.model.bias}"
         return [
-            "Penalized quasi-likelihood has no likelihood, so there is no AIC or likelihood-ratio "
-            f"test.{'' if isinstance(self.model.latent, Nothing) else bias}"
+            f"{self.likelihood.capitalize()} has no likelihood, so there is no AIC or "
+            f"likelihood-ratio test.{bias}"
         ]
 
 
@@ -79,6 +81,7 @@ class QuasiLikelihood(Marginal):
     """The likelihood of the working model. At its optimum, `refine` moves the anchor."""
 
     solution_type: ClassVar = QuasiSolution
+    bias = "It shrinks variances and coefficients, most for binary data and small counts."
 
     def __init__(self, design: Design, solver: Solver | None = None) -> None:
         super().__init__(design, solver)
@@ -136,8 +139,23 @@ class QuasiLikelihood(Marginal):
     def doubtful(self, point: Point) -> bool:
         return False  # the values of different working models cannot be compared
 
-    def spurious(self, point: Point) -> bool:
-        return False  # the working model is normal
+    def breakdown(self, point: Point) -> str | None:
+        return None  # the working model is normal
+
+
+class MarginalQuasiLikelihood(QuasiLikelihood):
+    """The anchor has no latent terms, so no row's weight follows its own residual."""
+
+    bias = "Its coefficients describe the mean over subjects, not that within one."
+
+    @property
+    def likelihood(self) -> str:
+        return "marginal quasi-likelihood"
+
+    def _linearize(self, fixed: Floats, theta: Floats, phi: Floats, near: Mode | None) -> None:
+        with np.errstate(all="ignore"):
+            valid = np.isfinite(self.conditional.at(phi)(fixed, 0)[0].sum())
+        self._working.anchor = fixed if valid else None
 
 
 @attrs.frozen
@@ -156,6 +174,19 @@ class PQL(Laplace):
         return QuasiLikelihood(design, solver)
 
 
+@attrs.frozen
+class MQL(PQL):
+    """Their marginal method, which linearizes at the fixed effects alone."""
+
+    def stand_in(self, design: Design) -> int:
+        """A link with a limited range is nearly straight across latent terms that stay within."""
+        return 10 * design.model.family.bounded
+
+    def objective(self, design: Design, solver: Solver | None = None) -> Marginal:
+        return MarginalQuasiLikelihood(design, solver)
+
+
 @longmix.hookimpl
 def longmix_register(registry: longmix.Registrar) -> None:
     registry.add("pql", PQL)
+    registry.add("mql", MQL)

@@ -33,7 +33,7 @@ from longmix_approx_laplace import (
 MAX_UPDATES = 300
 MAX_HALVINGS = 25
 MEMORY = 6  # of Anderson's acceleration
-NARROWEST = 1e-4  # in the model's unit: the rule for a smaller SD is extrapolated from this
+NARROWEST = 1e-4  # of a row's own width: the rule for a smaller SD is extrapolated from this
 PRECISE = 1e-17  # the gain left to the sites where the Hessian is taken
 ROUNDING = 1e-12
 HOPELESS = 1e100  # a residual whose square may overflow
@@ -80,8 +80,8 @@ class Bound(Quadrature):
     def likelihood(self) -> str:
         return "variational lower bound"
 
-    def _sd(self, variances: Floats) -> Floats:
-        return np.sqrt(np.maximum(variances, (NARROWEST * self.unit) ** 2))
+    def _sd(self, variances: Floats, second: Floats) -> Floats:
+        return np.sqrt(np.maximum(variances, NARROWEST**2 / (np.abs(second) + self.unit**-2)))
 
     def _means(
         self, eta: Floats, sd: Floats, phi: Floats, nodes: int, slopes: bool = False
@@ -104,7 +104,8 @@ class Bound(Quadrature):
         return means
 
     def terms(self, mode: Mode, phi: Floats, nodes: int) -> Floats:
-        return self._means(mode.eta, self._sd(self.latent.variances(mode.step)), phi, nodes)[0]
+        sd = self._sd(self.latent.variances(mode.step), mode.second)
+        return self._means(mode.eta, sd, phi, nodes)[0]
 
     def _candidate(
         self, sites: Floats, fixed: Floats, theta: Floats, phi: Floats
@@ -114,7 +115,7 @@ class Bound(Quadrature):
             step = self.latent.step(theta, fixed, np.zeros(len(c)), c, -w)
         except NotPositiveDefinite:
             return None
-        sd = self._sd(variances := self.latent.variances(step))
+        sd = self._sd(variances := self.latent.variances(step), w)
         value, first, second = self._means(step.eta, sd, phi, self.nodes)
         expected = value.sum() - second @ (sd**2 - variances) / 2
         bound = float(expected - (step.energy + step.logdet - w @ variances) / 2)
@@ -191,6 +192,9 @@ class Variational(Laplace):
                 "the bound is minus infinity"
             )
         return super().refusal(model)
+
+    def stand_in(self, design: Design) -> int:
+        return 20
 
     def objective(self, design: Design, solver: Solver | None = None) -> Marginal:
         latent = design.random or design.serial or design.spanning

@@ -220,10 +220,12 @@ class GenzObjective(Objective):
         return (np.append(beta, less) for less in self.simpler(others))
 
     def doubtful(self, point: Point) -> bool:
-        covariance, theta = self.covariance, point.state.moments.state.factor.theta
-        rivals = len(covariance.scales) + len(covariance.effects) if covariance.processes else 0
-        few = self.design.n_obs <= FEW_ROWS
-        return few and (rivals > 2 or bool(covariance.boundary(theta).any()))
+        rows, theta = self.design.n_obs, point.state.moments.state.factor.theta
+        return rows <= FEW_ROWS and self.covariance.doubtful(theta, rows)
+
+    @property
+    def rugged(self) -> bool:
+        return self.covariance.rugged(self.design.n_obs)
 
     def solution(self, point: Point) -> GenzSolution:
         return GenzSolution.of(self, point.x)

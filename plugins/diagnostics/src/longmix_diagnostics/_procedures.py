@@ -11,7 +11,7 @@ import attrs
 from longmix import Fit, LongmixError, registry
 from longmix.design import Design
 from longmix.errors import quoted
-from longmix.results import fit_design
+from longmix.results import fit_quietly
 from longmix_diagnostics._checks import check_assumptions, select
 
 STAGES = ("check_assumptions", "screen")
@@ -57,4 +57,4 @@ class Both:
             options = dict.fromkeys(STAGES, True) | options
         else:
             options = {name: value for name, value in options.items() if name not in STAGES}
-        return fit_design(design.with_spec(options=options))
+        return fit_quietly(design.with_spec(options=options))

@@ -267,6 +267,5 @@ class Problem:
         design, inner = self._fitted_design, self._descent.joint.solution(self._point(knot))
         coef = self.coefficients(knot)[design.basis.kept]
         solution = PenalizedSolution.of(inner, coef, knot.df - self._absorbed)
-        return Fit(
-            design, solution, self.name, self.engine, knot.converged, knot.iterations, knot.x
-        )
+        converged = knot.converged and not solution.breakdown()
+        return Fit(design, solution, self.name, self.engine, converged, knot.iterations, knot.x)

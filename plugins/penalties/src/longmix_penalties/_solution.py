@@ -61,6 +61,9 @@ class PenalizedSolution(Solution):
     def undetermined(self) -> Floats:
         return self.inner.undetermined()
 
+    def breakdown(self) -> str | None:
+        return self.inner.breakdown()
+
     def warnings(self) -> list[str]:
         return self.inner.warnings()
 

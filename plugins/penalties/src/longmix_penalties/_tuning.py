@@ -40,7 +40,7 @@ class Penalized:
         with single_threaded_blas():
             fit, path, cautions = _estimate(design, settings)
         fit = attrs.evolve(fit.without_errors(WITHHELD), details={"penalty": path})
-        for message in (*fit.warnings, *cautions):
+        for message in cautions:
             warnings.warn(message, LongmixWarning, stacklevel=5)
         return fit
 
