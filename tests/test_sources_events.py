@@ -47,11 +47,17 @@ def test_every_layout_gives_the_same_random_effects():
         lr.rem("~ re(sender)", wide.assign(sender_nv=wide.sender_ev))
 
 
-def test_gcv_says_where_it_has_not_penalized_a_random_term():
+def test_reml_takes_over_where_gcv_has_not_penalized_a_random_term():
     logits = np.array([-50, -50, 0, 0, 1, 2.0])[:, None] + np.zeros(6)
     data = lr.simulate_relational_events(300, 6, dyad_logits=logits, n_controls=5, seed=1)
     with pytest.warns(LongmixWarning, match="hardly penalized"):
-        lr.rem("event ~ re(sender)", data)
+        named = lr.rem("event ~ re(sender)", data, gam_method="GCV")
+    with pytest.warns(LongmixWarning, match="Fitted with gam_method='REML'"):
+        default = lr.rem("event ~ re(sender)", data)
+    reml = lr.rem("event ~ re(sender)", data, gam_method="REML")
+    assert default.smooths.equals(reml.smooths)
+    assert default.smooths["sd"].item() < 5 < named.smooths["sd"].item()
+    assert "by REML" in default.summary()
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,17 @@ class AdditiveEstimate(LinearEstimate):
     parts: Mapping[str, Part]
     method: str
 
+    def fault(self) -> str | None:
+        """How the choice of the smoothness has failed, if it has."""
+        if not self.converged:
+            return f"{self.method} did not converge"
+        table = pd.DataFrame(self.smooths)
+        if self.method == "GCV" and len(wide := table.index[table["sd"] > WIDEST]):
+            return (
+                f"GCV has hardly penalized {quoted(wide)}, as where some levels are never an event"
+            )
+        return None
+
     def scores(self, design: EventDesign) -> Floats:
         total = super().scores(design)
         for effect in design.effects:
@@ -111,13 +122,14 @@ class Additive(Backend):
     Args:
         k: the B-splines of each margin, unless its term says otherwise: 10, or 5 in tvnl.
         gam_method: "GCV" or "REML", which chooses the smoothness and the random effects' SDs.
+            By default GCV, unless it fails; REML then takes its place, with a warning.
     """
 
     title: ClassVar[str] = "Relational event model, additive"
     effects: ClassVar[tuple[str, ...]] = ("tv", "nl", "tvnl", "re")
 
     k: int | None = attrs.field(default=None)
-    gam_method: str = attrs.field(default="GCV")
+    gam_method: str | None = attrs.field(default=None)
 
     @k.validator
     def _check_k(self, _: Any, k: Any) -> None:
@@ -126,21 +138,25 @@ class Additive(Backend):
 
     @gam_method.validator
     def _check_method(self, _: Any, method: Any) -> None:
-        if str(method).lower() not in METHODS:
+        if method is not None and str(method).lower() not in METHODS:
             raise LongmixError(f"gam_method={method!r} must be 'GCV' or 'REML'")
 
     def fit(self, design: EventDesign) -> Estimate:
         if not design.formula.effects:
             return ConditionalLogit().fit(design)
-        model, method = _Model(design, self.k), METHODS[self.gam_method.lower()]
-        dense, size = len(model.likelihood.columns), model.penalties.shape[1]
-        start = np.zeros(size)
-        start[: len(model.free.kept)] = model.free.maximum.coef
-        rehearse = size**3 < 10 * design.strata.rows * (dense + 20) ** 2
-        found = choose_smoothness(
-            model.likelihood, model.penalties, start, method == "REML", rehearse
-        )
-        return model.estimate(*found, method)
+        model = _Model(design, self.k)
+        estimate = model.fit(METHODS[(self.gam_method or "GCV").lower()])
+        if not (fault := estimate.fault()):
+            return estimate
+        if self.gam_method is None and not (other := model.fit("REML")).fault():
+            estimate, message = other, f"Fitted with gam_method='REML', because {fault}."
+        elif estimate.converged:
+            message = (
+                f"{fault}, so its SD and those levels' values mean little. Use gam_method='REML'."
+            )
+        else:
+            message = f"{fault}. Try a smaller k, or the other gam_method."
+        return attrs.evolve(estimate, warnings=(*estimate.warnings, message))
 
     def restore(self, state: Mapping[str, Any], **common: Any) -> Estimate:
         if not state:
@@ -212,7 +228,17 @@ class _Model:
             row[own] = diagonal
         self.likelihood = MixedLikelihood(design.strata, columns, codes, size - len(columns))
 
-    def estimate(
+    def fit(self, method: str) -> AdditiveEstimate:
+        dense, size = len(self.likelihood.columns), self.penalties.shape[1]
+        start = np.zeros(size)
+        start[: len(self.free.kept)] = self.free.maximum.coef
+        rehearse = size**3 < 10 * self.design.strata.rows * (dense + 20) ** 2
+        found = choose_smoothness(
+            self.likelihood, self.penalties, start, method == "REML", rehearse
+        )
+        return self._estimate(*found, method)
+
+    def _estimate(
         self, found: Maximum, penalties: Floats, converged: bool, method: str
     ) -> AdditiveEstimate:
         covariance, strength = found.covariance(), penalties.sum(axis=0)
@@ -233,20 +259,11 @@ class _Model:
             rows[label] = edf, statistic, p_value, sd
         index = pd.Index(self.design.names)
         coef, vcov = self.free.spread(found.coef, covariance, len(index))
-        messages = self.free.warnings(self.names, len(index))
-        wide = [label for label, (*_, sd) in rows.items() if sd > WIDEST]
-        if wide and method == "GCV":
-            messages.append(
-                f"GCV has hardly penalized {quoted(wide)}, as where some levels are never an "
-                "event, so its SD and those levels' values mean little. Use gam_method='REML'."
-            )
-        if not converged:
-            messages.append(f"{method} did not converge. Try a smaller k, or the other gam_method.")
         return AdditiveEstimate(
             loglik=found.likelihood.value,
             n_parameters=float(freedom.sum()),
             converged=converged,
-            warnings=tuple(messages),
+            warnings=tuple(self.free.warnings(self.names, len(index))),
             coef=pd.Series(coef, index),
             vcov=pd.DataFrame(vcov, index, index),
             smooths=pd.DataFrame.from_dict(
