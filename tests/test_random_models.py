@@ -18,6 +18,7 @@ HARD = {
     7189: "one visit's variance is best at zero",
     7255: "a censored series has a second optimum",
     7962: "PQL needs many rounds",
+    13196: "a precision grows until rounding would seem a gain",
 }
 
 

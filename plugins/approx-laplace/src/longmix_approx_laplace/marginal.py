@@ -29,7 +29,8 @@ from longmix_approx_laplace.start import covariance_starts, regression_start, sh
 
 SMALL = 1e-2  # a family's coordinate under this may belong at zero
 REUSED = 0.03  # within this distance, an approximate Hessian serves again
-RUNAWAY = 20.0  # a family's coordinate this far from its start is on its way to infinity
+DISTANT, RUNAWAY = 8.0, 16.0  # of a family's coordinate from its start; the latter, to infinity
+SHARPEST = 1e10  # times the rows' curvature at that start
 PEAKS, RIVAL = 3, 3.0  # how many of a family's further starts count, and within what log density
 STAGES = 6
 FAR = 20.0  # beyond this size of eta, steps grow with it
@@ -102,6 +103,7 @@ class Marginal(Objective):
             )
         self.per_theta = np.where(self.covariance.roots, self.unit, 1.0)
         """The derivative of theta in x[theta]."""
+        self._first_phi = self.conditional.start()
         self.near: Mode | None = None
         self._hessian: tuple[Floats, Floats] | None = None
 
@@ -221,17 +223,30 @@ class Marginal(Objective):
 
     def evaluate(self, x: Floats) -> Point | None:
         point = self.evaluate_near(x, self.near)
-        if point is None and self.near is None and self.conditional.size:
+        distant = np.abs(x[self.phi] - self._first_phi).max(initial=0) > DISTANT
+        if point is None and self.conditional.size and (self.near is None or distant):
             point = self._in_stages(x)
-        if point is not None:
-            self.near = point.state.mode
-            self._require_maximum(x[self.phi], self.near)
+        if point is None:
+            return None
+        if distant and self.covariance.processes:
+            self._require_maximum(x[self.phi], point.state.mode)
+            if self.near is not None and self._too_sharp(point.state.mode):
+                return None
+        self.near = point.state.mode
         return point
+
+    def _too_sharp(self, mode: Mode) -> bool:
+        """A search goes no further. Where a serial term takes all the spread, rounding would in the
+        end decide the value.
+        """
+        with np.errstate(all="ignore"):
+            usual = self.conditional.at(self._first_phi)(mode.eta, 2)[2]
+        return bool(np.abs(mode.second).sum() > SHARPEST * np.abs(usual).sum())
 
     def _in_stages(self, x: Floats) -> Point | None:
         """Sharp densities hide their mode from a distant start, so phi gets there by degrees."""
         near = None
-        for phi in np.linspace(self.conditional.start(), x[self.phi], STAGES):
+        for phi in np.linspace(self._first_phi, x[self.phi], STAGES):
             if point := self.evaluate_near(np.append(x[: self.phi.start], phi), near):
                 near = point.state.mode
         return point
@@ -241,11 +256,11 @@ class Marginal(Objective):
         a continuous density then grows without bound as its spread vanishes.
         """
         weights, processes = self.design.weights, self.covariance.processes
-        if weights is None or not processes or not len(phi) or weights.mean() <= 1:
+        if weights is None or weights.mean() <= 1:
             return
         conditional = self.conditional
         multiplied = conditional.arguments(phi, None)[1] is not None
-        if not multiplied or np.abs(phi - conditional.start()).max() < RUNAWAY:
+        if not multiplied or np.abs(phi - self._first_phi).max() < RUNAWAY:
             return
         slopes = Sensitivity(conditional, phi, mode.eta, 0).totals()
         rising = np.abs(np.sum(slopes, axis=1)).max() > weights.sum() / 4
