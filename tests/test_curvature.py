@@ -12,7 +12,7 @@ from longmix._gaussian.likelihood import Likelihood
 from longmix._kernels import Columns
 from longmix.design import build
 from longmix.optimize import differences
-from longmix.solver import Solver
+from longmix.solver import ByPattern, ByVisit, Solver, _information
 from longmix.spec import Model, Spec
 
 
@@ -66,6 +66,43 @@ def test_a_linear_covariance_needs_no_differences(term, linear, method, monkeypa
     fit = longmix.fit(fit.formula, data, method=method)
     assert_allclose(found[0], fit.tidy()["df"], rtol=1e-4)
     assert_allclose(found[1], fit.variance_components["se"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("restricted", [True, False])
+@pytest.mark.parametrize(
+    ("term", "subjects", "options", "shared"),
+    [
+        ("unstructured(time | id)", 60, {}, True),
+        ("unstructured(time | id, group=treated)", 3000, {}, True),
+        ("(1 + time | id) + toeplitz(time | id, heterogeneous=True)", 60, {}, True),
+        ("antedependence(time | id, group=treated, nugget=True)", 60, {"weights": "w"}, True),
+        ("unstructured(time | id) + ou(time | id, by=x)", 60, {}, False),
+        ("unstructured(time | id) + ou(time | id:visit)", 60, {}, False),
+        ("unstructured(visit | id, nugget=True)", 60, {}, False),
+    ],
+)
+def test_sums_by_visit_equal_those_by_pattern(
+    term, subjects, options, shared, restricted, monkeypatch
+):
+    data = longmix.simulate_panel(subjects, 5, missing=0.3, seed=0)
+    data = data.assign(w=1 + data["id"] % 2, site=data["id"] // 3, visit=data["time"].clip(upper=3))
+    design = build(Model.of(Spec.of(f"y ~ x + treated + {term}", options)), data)
+    model, rng = Likelihood(design, Solver(design)), np.random.default_rng(0)
+    factor = model.data.factor(rng.uniform(0.2, 0.6, model.covariance.size))
+    columns = model.data.columns[:, :3]
+    monkeypatch.setattr(_information, "PART", 500)
+    visits = _information.shared_visits(factor.system)
+    assert (visits is not None) == shared
+    if not shared:
+        return
+    found = ByVisit(factor, columns, visits, restricted=restricted)
+    wanted, root = (
+        ByPattern(factor, columns, restricted=restricted),
+        rng.normal(size=(len(factor.theta), 4)),
+    )
+    assert_allclose(found.slopes, wanted.slopes, atol=1e-9)
+    assert_allclose(found.information, wanted.information, atol=1e-8)
+    assert_allclose(found.weighted(root), wanted.weighted(root), atol=1e-8)
 
 
 def test_a_balanced_slope_has_the_subjects_degrees_of_freedom():

@@ -32,6 +32,12 @@ def case(formula, subjects, visits, work):
     return prepare
 
 
+def with_gaps(work, scale):
+    """A tenth of the visits are missed, so that nearly every subject has a pattern of its own."""
+    data = trial(1_000 * scale, 30).sample(frac=0.9, random_state=0)
+    return lambda: work(longmix.fit(MMRM, data))
+
+
 def visit_contrasts(fit):
     return fit.means("arm", by="visit", df="kenward-roger").contrast(control="placebo")
 
@@ -69,6 +75,8 @@ CASES = {
     "visit_contrasts_small": case(MMRM, 90, 4, visit_contrasts),
     "visit_contrasts_large": case(MMRM, 3_000, 12, visit_contrasts),
     "satterthwaite_20_visits": case(MMRM, 1_000, 20, lambda fit: fit.tidy()),
+    "satterthwaite_30_visits_with_gaps": functools.partial(with_gaps, lambda fit: fit.tidy()),
+    "kenward_roger_30_visits_with_gaps": functools.partial(with_gaps, visit_contrasts),
     "kenward_roger_long_series": case("y ~ arm + arma11(visit | id)", 60, 2_000, kenward_roger),
     "cr2_small": case(SLOPES, 40, 6, lambda fit: fit.tidy(vcov="CR2")),
     "cr2_large": case(SLOPES, 20_000, 10, lambda fit: fit.tidy(vcov="CR2")),

@@ -18,7 +18,7 @@ import numpy as np
 from longmix._gaussian.likelihood import Evaluation
 from longmix.optimize import differences
 from longmix.parameters import Floats
-from longmix.solver import ByPattern
+from longmix.solver import closed_sums
 
 AGREEMENT = 1e-4  # of a Hessian with differences, in its own norm
 FEW = 8  # serial parameters, up to which differences are as quick
@@ -62,10 +62,11 @@ def linear_curvature(at: Evaluation, steps: Floats) -> tuple[Floats, Floats] | N
     """
     likelihood, p = at.likelihood, at.likelihood.p
     serial = sum(len(process.parameters) for process in likelihood.covariance.processes)
-    if not (p and serial > FEW and ByPattern.suits(at.factor)):
+    if not (p and serial > FEW):
         return None
     columns = likelihood.data.columns[:, :p] @ at.inverse[:p, :p]
-    sums = ByPattern(at.factor, columns, restricted=likelihood.reml)
+    if (sums := closed_sums(at.factor, columns, restricted=likelihood.reml)) is None:
+        return None
     hessian = 2 * (at.information - sums.information)
     try:
         whitening = np.linalg.inv(np.linalg.cholesky(hessian))

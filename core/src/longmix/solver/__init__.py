@@ -8,7 +8,7 @@ from longmix._covariance import Component, Covariance, Effects, Process, Spannin
 from longmix._kernels import NotPositiveDefinite, single_threaded_kernels
 from longmix.solver._condense import Condensed
 from longmix.solver._factor import Factor, Projection, Score
-from longmix.solver._information import ByPattern
+from longmix.solver._information import ByPattern, ByVisit, closed_sums
 from longmix.solver._panels import factor as factor_in_place
 from longmix.solver._panels import invert as invert_in_place
 from longmix.solver._posterior import Posterior
@@ -18,6 +18,7 @@ from longmix.solver._threads import single_threaded_blas
 
 __all__ = [
     "ByPattern",
+    "ByVisit",
     "Component",
     "Condensed",
     "Covariance",
@@ -30,6 +31,7 @@ __all__ = [
     "Score",
     "Solver",
     "Spanning",
+    "closed_sums",
     "factor_in_place",
     "invert_in_place",
     "moment_starts",

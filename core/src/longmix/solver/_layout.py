@@ -177,15 +177,20 @@ def _refuse_duplicates(design: Design, covariance: Covariance, order: Positions)
         )
 
 
-def _pattern_keys(
-    covariance: Covariance, local: Effects | None, order: Positions, start: Positions
-) -> NDArray[np.float64]:
-    """Everything about a row on which its block's covariance depends."""
+def row_keys(covariance: Covariance, local: Effects | None, order: Positions) -> list[NDArray[Any]]:
+    """Everything about a row on which its covariance with another of its cell depends."""
     keys: list[NDArray[Any] | None] = [covariance.weights, *(s.index for s in covariance.scales)]
     keys += [column for column in (local.columns if local else ()) if column.strides[0]]
     for process in covariance.processes:
         keys += [process.block.times.values, process.loading]
-    ordered = [key[order] for key in keys if key is not None]
+    return [key[order] for key in keys if key is not None]
+
+
+def _pattern_keys(
+    covariance: Covariance, local: Effects | None, order: Positions, start: Positions
+) -> NDArray[np.float64]:
+    """Everything about a row on which its block's covariance depends."""
+    ordered = row_keys(covariance, local, order)
     for process in covariance.processes:
         if process.block.cells.size >= len(start):  # several cells to a block: where each begins
             _, first, cell = np.unique(process.block.cells.codes[order], True, True)

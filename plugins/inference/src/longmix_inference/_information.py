@@ -6,15 +6,13 @@ import numpy as np
 
 from longmix.optimize import differences
 from longmix.parameters import Floats
-from longmix.solver import ByPattern, Factor, NotPositiveDefinite
+from longmix.solver import ByPattern, ByVisit, Factor, NotPositiveDefinite, closed_sums
 
 ENTRIES = 3e7  # held at a time
 
 
-def sums(factor: Factor, columns: Floats, steps: Floats) -> BySolver | ByPattern:
-    if ByPattern.suits(factor):
-        return ByPattern(factor, columns)
-    return BySolver(factor, columns, steps)
+def sums(factor: Factor, columns: Floats, steps: Floats) -> BySolver | ByPattern | ByVisit:
+    return closed_sums(factor, columns) or BySolver(factor, columns, steps)
 
 
 class BySolver:
