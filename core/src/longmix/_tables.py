@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import attrs
 import numpy as np
@@ -15,6 +15,7 @@ from longmix.errors import SHOWN, LongmixError, counted, listing, quoted, sugges
 from longmix.parameters import Floats
 
 Kind = Literal["number", "integer", "boolean", "time", "text", "category", "ordered"]
+Labelled = TypeVar("Labelled", "pd.Series[Any]", pd.DataFrame)
 EXACT = 2**53  # floats hold every whole number up to here
 MAX_ROWS = 2**31 - 1
 
@@ -38,6 +39,8 @@ class Column:
     levels: pd.Index | None = None
     zoned: bool | None = None
     """Whether timestamps had a zone, and so are held in UTC; None if that is not known."""
+    origin: Literal["pandas", "foreign", "saved"] = "pandas"
+    """What it was read from: a pandas table, one of another library, or a saved fit."""
 
     def missing(self) -> NDArray[np.bool_] | None:
         """None where nothing is missing."""
@@ -47,7 +50,7 @@ class Column:
         return missing if missing.any() else None
 
     def take(self, rows: NDArray[np.int64]) -> Column:
-        return Column(self.kind, self.values[rows], self.levels, self.zoned)
+        return Column(self.kind, self.values[rows], self.levels, self.zoned, self.origin)
 
     def numbers(self) -> Floats | None:
         """The values as floats, or None where they are text or times."""
@@ -307,7 +310,25 @@ def read_table(data: Any, names: Iterable[str]) -> Table:
             raise LongmixError(
                 f"The table has {available.count(name)} columns named '{name}'. Rename all but one."
             )
-        columns[name] = read_column(
-            name, frame[name] if frame is data else _foreign_series(frame[name])
-        )
+        if frame is data:
+            columns[name] = read_column(name, frame[name])
+        else:
+            column = read_column(name, _foreign_series(frame[name]))
+            columns[name] = attrs.evolve(column, origin="foreign")
     return Table(columns, index)
+
+
+def by_label(given: Labelled, index: pd.Index, name: str, *, of_any_rows: bool = False) -> Labelled:
+    """Values for the rows of a table, matched by label; NaN for a row that they lack.
+
+    With `of_any_rows` they may have other rows too, and must have all of these.
+    """
+    if given.index.equals(index):
+        return given
+    inner, outer = (index, given.index) if of_any_rows else (given.index, index)
+    if not (given.index.is_unique and outer.is_unique and inner.isin(outer).all()):
+        raise LongmixError(
+            f"{name} has other row labels than the table. Give it the table's index, or pass "
+            ".to_numpy() to match by position."
+        )
+    return given.reindex(index)

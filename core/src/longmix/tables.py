@@ -1,5 +1,5 @@
 """Reading a caller's table, for plugins that take data of their own."""
 
-from longmix._tables import Column, Table, column_names, missing_column, read_table
+from longmix._tables import Column, Table, by_label, column_names, missing_column, read_table
 
-__all__ = ["Column", "Table", "column_names", "missing_column", "read_table"]
+__all__ = ["Column", "Table", "by_label", "column_names", "missing_column", "read_table"]

@@ -25,7 +25,10 @@ def pack_table(table: Table) -> dict[str, Any]:
 def unpack_table(packed: Mapping[str, Any]) -> Table:
     """Lengths, types and codes are checked here, because the kernels trust them."""
     zoned = packed.get("zoned", {})
-    columns = {key: Column(**own, zoned=zoned.get(key)) for key, own in packed["columns"].items()}
+    columns = {
+        key: Column(**own, zoned=zoned.get(key), origin="saved")
+        for key, own in packed["columns"].items()
+    }
     table = Table(columns, packed["index"], packed["rows"])
     for name, column in columns.items():
         values, levels = column.values, column.levels

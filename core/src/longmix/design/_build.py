@@ -304,7 +304,6 @@ def build(model: Model, data: Any, derived: Mapping[str, Column] | None = None) 
 
     `derived` stands for columns of within(), between() and lag().
     """
-    _traps.refuse_calls(model, data)
     table = read_table(data, model.columns)
     table.refuse_lookalikes(name for name in model.columns if name not in model.response_sources)
     table, filled = fill(model, table)
@@ -314,7 +313,7 @@ def build(model: Model, data: Any, derived: Mapping[str, Column] | None = None) 
         table = add_derived(model.derived, table)
     table = add_response(model, table)
     design = _learn(model, table, *usable_rows(model, table))
-    _traps.refuse(design, data)
+    _traps.check_design(design)
     return attrs.evolve(design, filled=filled) if filled else design
 
 

@@ -15,6 +15,7 @@ import pandas as pd
 from longmix._formula import Expression, Terms
 from longmix._labels import refuse_stray_words
 from longmix._tables import Table
+from longmix.design import _traps
 from longmix.errors import LongmixError, filtered, quoted
 from longmix.parameters import Floats
 
@@ -56,6 +57,7 @@ class Matrix:
         if terms.plain and all(column.levels is None for column in columns.values()):
             names = ("Intercept",) * terms.intercept + terms.variables
             return cls(terms, names, _plain_columns(terms, table), len(table))
+        _traps.check_terms(terms, table)
         reference = {name: level for name, level in (reference or {}).items() if name in columns}
         levels = {}
         for name, column in columns.items():
@@ -66,7 +68,8 @@ class Matrix:
                 if column.kind in ("text", "category") and not asked:
                     refuse_stray_words(name, codes, found, declared=column.kind == "category")
         empty = cls(terms, (), (), 0, levels, terms.parsed(), reference, finite=finite)
-        return empty._encode(table)
+        _traps.check_matrix(matrix := empty._encode(table), table)
+        return matrix
 
     def replay(self, table: Table) -> Matrix:
         """The same columns on new complete rows; `Design.replay` gives the added ones too."""

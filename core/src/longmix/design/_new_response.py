@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from longmix._tables import by_label
 from longmix.design._response import label_codes
 from longmix.errors import LongmixError
 from longmix.parameters import Floats
@@ -30,14 +31,8 @@ def aligned_response(design: Design, response: Any) -> Floats:
     index = design.table.index
     if design.response.levels:
         response = label_codes(response, design.response.levels)
-    if isinstance(response, pd.Series) and not response.index.equals(index):
-        labelled = response.index.is_unique and index.is_unique and response.index.isin(index).all()
-        if not labelled:
-            raise LongmixError(
-                "The new response has other row labels than the fitted table. "
-                "Give it the table's index, or pass response.to_numpy() to match by position."
-            )
-        response = response.reindex(index)
+    if isinstance(response, pd.Series):
+        response = by_label(response, index, "The new response")
     try:
         values = (
             response.to_numpy(float, True, np.nan)

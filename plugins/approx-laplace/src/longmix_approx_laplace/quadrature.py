@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from longmix_approx_laplace.mode import Mode
 from longmix_approx_laplace.solution import GeneralizedSolution
 
 TILE = 32_768  # rows times nodes: what stays in the cache
+FIRST_STAGE, STAGE = 24, 3  # nodes, and their growth from one descent to the next
 KEPT = 4_000_000  # up to here, tiles are kept between evaluations
 
 Tile = tuple[slice, slice, Conditional]
@@ -94,11 +96,12 @@ class Quadrature(Marginal):
             yield float(size)
             coarse = fine
 
-    def needed(self, point: Point) -> int:
-        """The first rule of the ladder that agrees with the next; else the last."""
-        changes = self.change(point.state.mode, point.x[self.phi], self.ladder)
-        pairs = zip(changes, self.ladder, strict=False)
-        return next((nodes for size, nodes in pairs if size <= self.settled), self.ladder[-1])
+    def needed(self, point: Point, most: float = math.inf) -> int:
+        """The first rule of the ladder that agrees with the next; else the last, up to `most`."""
+        ladder = [nodes for nodes in self.ladder if nodes <= most]
+        changes = self.change(point.state.mode, point.x[self.phi], ladder)
+        pairs = zip(changes, ladder, strict=False)
+        return next((nodes for size, nodes in pairs if size <= self.settled), ladder[-1])
 
     def starts(self) -> Iterator[Floats]:
         self.nodes = self.nodes or self.ladder[0]
@@ -108,14 +111,17 @@ class Quadrature(Marginal):
         if not self.nodes:
             self.nodes = self.ladder[0]
             if (point := super().evaluate(x)) is not None:
-                self.refine(point)
+                self.nodes = self.needed(point)
         return super().evaluate(x)
 
     def breakdown(self, point: Point) -> str | None:
         return super().breakdown(point) if self.nodes == 1 else None
 
     def refine(self, point: Point) -> bool:
-        if self.given or (needed := self.needed(point)) <= self.nodes:
+        """By stages, so that the costliest rule starts near its optimum."""
+        if self.given or self.nodes == self.ladder[-1]:
+            return False
+        if (needed := self.needed(point, max(STAGE * self.nodes, FIRST_STAGE))) <= self.nodes:
             return False
         self.nodes = needed
         return True

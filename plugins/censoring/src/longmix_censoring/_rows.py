@@ -12,6 +12,7 @@ from scipy import special
 from longmix import Fit, LongmixError, prediction
 from longmix.design import Design
 from longmix.parameters import Floats
+from longmix.tables import by_label
 from longmix_censoring._completion import expected_values
 from longmix_censoring._family import KINDS, Censored, kinds_of, law_for
 from longmix_censoring._law import bounds, law_of
@@ -111,8 +112,8 @@ def _limits(design: Design, limit: Any, index: pd.Index) -> Floats:
                 f"The left-censored rows have {len(limit)} different limits. Give limit=, as a "
                 "number or one for each row."
             )
-    if isinstance(limit, pd.Series) and not limit.index.equals(index):
-        raise LongmixError("limit= has other row labels than the rows. Give it the same index.")
+    if isinstance(limit, pd.Series):
+        limit = by_label(limit, index, "limit=", of_any_rows=True)
     try:
         return np.broadcast_to(np.asarray(limit, float), len(index))
     except (TypeError, ValueError) as error:

@@ -16,7 +16,7 @@ from longmix.design import Clock, Design, Grouping
 from longmix.errors import quoted, suggestion
 from longmix.native import sort_rows
 from longmix.parameters import Floats
-from longmix.tables import Table, read_table
+from longmix.tables import Table, by_label, read_table
 
 Positions = NDArray[np.int64]
 TIME_WORDS = re.compile(
@@ -36,13 +36,8 @@ def column_of(design: Design, given: Any, argument: str) -> tuple[str, Table]:
             )
         return given, design.used
     index, name = design.table.index, str(getattr(given, "name", None) or argument)
-    if isinstance(given, pd.Series) and not given.index.equals(index):
-        if not (given.index.is_unique and index.isin(given.index).all()):
-            raise LongmixError(
-                f"{argument}= has other row labels than the fitted table. Give it the table's "
-                "index, or pass .to_numpy() to match by position."
-            )
-        given = given.reindex(index)
+    if isinstance(given, pd.Series):
+        given = by_label(given, index, f"{argument}=", of_any_rows=True)
     if np.shape(given) != (len(index),):
         raise LongmixError(
             f"{argument}= must be a column's name, or a value for each of the table's "

@@ -14,7 +14,7 @@ from longmix.design import Design, build
 from longmix.errors import counted, quoted
 from longmix.parameters import Floats
 from longmix.spec import Model, Spec, choose_approximation
-from longmix.tables import Table, column_names, read_table
+from longmix.tables import Table, by_label, column_names, read_table
 from longmix_many._engine import Template, fit_all, with_column
 from longmix_many._quantities import Tests
 from longmix_many._results import ManyFits
@@ -124,19 +124,8 @@ def _read(responses: Any, data: Any, table: Table) -> tuple[pd.Index, Floats]:
             f"a column for each response, and a row for each row of the data.{flipped}"
         )
     if isinstance(source, pd.DataFrame) and isinstance(data, pd.DataFrame):
-        source = _aligned(source, table.index)
+        source = by_label(source, table.index, "responses=")
     return labels, _numbers(source, labels)
-
-
-def _aligned(responses: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
-    if responses.index.equals(index):
-        return responses
-    if not (index.is_unique and responses.index.is_unique and responses.index.isin(index).all()):
-        raise LongmixError(
-            "The responses have other row labels than the data. Give them the data's index, as in "
-            "responses.set_axis(data.index), if their rows are in the same order."
-        )
-    return responses.reindex(index)
 
 
 def _numbers(source: Any, labels: pd.Index) -> Floats:
