@@ -8,7 +8,7 @@ import pytest
 import longmix
 from longmix_many import fit_many, power
 from longmix_mixture import growth_mixture
-from longmix_rem import rem
+from longmix_rem import case_control, rem
 from longmix_selection import rank_structures
 
 CALLS = {
@@ -49,3 +49,25 @@ def test_visits_in_the_order_of_their_first_rows_are_refused(call, data):
     table = pa.table(pd.DataFrame(shuffled)).append_column("visit", visits.dictionary_encode())
     with pytest.raises(longmix.LongmixError, match="order of the visits"):
         CALLS[call]("x + antedependence(visit | id)", table)
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(("column", "slip"), [("arm", "drug "), ("id", "S0")])
+def test_two_spellings_of_a_label_are_refused(call, column, slip, data):
+    data = data.assign(arm=np.where(data["a"], "drug", "placebo"), id="s" + data["id"].astype(str))
+    data.loc[3, column] = slip
+    with pytest.raises(longmix.LongmixError, match=f"'{column}' has the labels .* look like one"):
+        CALLS[call]("arm", data)
+
+
+def test_two_spellings_of_an_actor_are_refused():
+    log = pd.DataFrame({"sender": ["ann", "bob", "cy"], "receiver": ["bob ", "cy", "ann"]})
+    with pytest.raises(longmix.LongmixError, match=r"'bob' .* and 'bob ' .* look like one"):
+        case_control(log.assign(time=[1, 2, 3]))
+    assert len(case_control(log.astype("category").assign(time=[1, 2, 3]), n_controls=1)) == 6
+
+
+def test_a_factor_that_is_left_with_one_level_is_named(data):
+    data = data.assign(arm=np.where(data["a"], "drug", "placebo"), y=data["y"].where(data["a"]))
+    with pytest.warns(longmix.LongmixWarning, match="only one level of 'arm'"):
+        longmix.fit("y ~ arm + time", data)

@@ -19,6 +19,7 @@ HARD = {
     7255: "a censored series has a second optimum",
     7962: "PQL needs many rounds",
     13196: "a precision grows until rounding would seem a gain",
+    21342: "a weak latent series is best as an intercept",
 }
 
 

@@ -79,6 +79,14 @@ class Column:
         renumbered = np.where(used, np.cumsum(used) - 1, -1).astype(np.int32)
         return renumbered[self.values], self.levels[used[:-1]]
 
+    def refuse_lookalikes(self, name: str) -> None:
+        """Refuse text whose labels probably spell one level in two ways."""
+        if self.kind == "text" and (twins := lookalikes(*self.labelled())):
+            raise LongmixError(
+                f"'{name}' has the labels {twins}, which look like one. Spell them alike, or make "
+                "the column categorical if they differ."
+            )
+
     def to_pandas(self) -> Any:
         """An array that `read_column` reads back as this column."""
         if self.levels is not None:
@@ -147,15 +155,6 @@ class Table:
         raise LongmixError(
             f"{role} must be numeric, but '{name}' holds {found}. Convert the column to numbers."
         )
-
-    def refuse_lookalikes(self, names: Iterable[str]) -> None:
-        """Refuse text whose labels probably spell one level in two ways."""
-        for name in names:
-            if self[name].kind == "text" and (twins := lookalikes(*self[name].labelled())):
-                raise LongmixError(
-                    f"'{name}' has the labels {twins}, which look like one. Spell them alike, or "
-                    "make the column categorical if they differ."
-                )
 
     def to_pandas(self) -> pd.DataFrame:
         index = self.index if self.rows is None else self.index[self.rows]

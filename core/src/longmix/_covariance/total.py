@@ -222,15 +222,13 @@ class Covariance:
                 idle[process.scale.at] = process.scale.sd(theta) < VANISHED * unit
         return idle
 
-    def doubtful(self, theta: Floats, rows: int, dispersions: int = 0) -> bool:
+    def doubtful(self, theta: Floats, rows: int) -> bool:
         """Whether an optimum may be a local one: on a boundary, or where few rows let a serial
-        term trade places with another variance, a latent one take another shape, or a curve be
-        straight.
+        term trade places with another variance or with a family's noise, or a curve be straight.
         """
-        rivals = len(self.scales) + len(self.effects) + dispersions if self.processes else 0
-        rivals += any(p.shape.size > 1 and not p.residual for p in self.processes)
+        variances = len(self.scales) + len(self.effects) + (not self.residual_scales)
         curved = bool(self.spanning and self.spanning.free.any())
-        contested = (rivals > 1 or curved) and rows <= FEW_ROWS
+        contested = (curved or (bool(self.processes) and variances > 1)) and rows <= FEW_ROWS
         return contested or self.rugged(rows) or bool(self.boundary(theta).any())
 
     def rugged(self, rows: int) -> bool:

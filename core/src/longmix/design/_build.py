@@ -305,7 +305,9 @@ def build(model: Model, data: Any, derived: Mapping[str, Column] | None = None) 
     `derived` stands for columns of within(), between() and lag().
     """
     table = read_table(data, model.columns)
-    table.refuse_lookalikes(name for name in model.columns if name not in model.response_sources)
+    for name, column in table.columns.items():
+        if name not in model.response_sources:
+            column.refuse_lookalikes(name)
     table, filled = fill(model, table)
     if derived:
         table = Table({**table.columns, **derived}, table.index)

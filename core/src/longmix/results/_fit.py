@@ -439,6 +439,11 @@ class Fit:
                 f"Aliased, and so NaN: {quoted(self.aliased, 20)}. Each follows from earlier "
                 "columns, which take up its effect. Remove a predictor, or merge empty cells."
             )
+        if names := [name for name, own in self.design.fixed.levels.items() if len(own) == 1]:
+            messages.append(
+                f"The rows used have only one level of {quoted(names, 12)}, so no effect of it can "
+                "be estimated. Remove it, or check which rows were dropped."
+            )
         if names := _tables.undetermined(self.solution):
             messages.append(
                 f"The data cannot determine {quoted(names, 12)}: other values fit equally well, "

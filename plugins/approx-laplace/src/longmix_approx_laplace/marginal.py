@@ -291,8 +291,7 @@ class Marginal(Objective):
                 yield limited
 
     def doubtful(self, point: Point) -> bool:
-        dispersions = min(self.conditional.size, 1)
-        if self.covariance.doubtful(point.x[self.theta], self.design.n_obs, dispersions):
+        if self.covariance.doubtful(point.x[self.theta], self.design.n_obs):
             return True
         if not (peaks := self.conditional.further_starts(eta := point.state.mode.eta)):
             return False

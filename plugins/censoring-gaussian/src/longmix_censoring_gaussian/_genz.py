@@ -63,7 +63,14 @@ class State:
     def factor(self) -> Factor:
         """Of V, with noise on the censored rows for what they leave unknown."""
         plain = self.moments.state.factor
-        return Factor(plain.system, plain.theta, self.moments.noise) if self.moments.plan else plain
+        try:
+            return (
+                Factor(plain.system, plain.theta, self.moments.noise)
+                if self.moments.plan
+                else plain
+            )
+        except NotPositiveDefinite:  # by rounding, where V is all but singular
+            return plain
 
     def information(self, columns: Floats) -> Floats:
         """The Gaussian average information on the columns' coefficients and on theta."""

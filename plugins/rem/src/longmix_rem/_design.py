@@ -333,6 +333,9 @@ def build(layout: Layout, data: Any, keep: NDArray[np.bool_] | None = None) -> E
     """`keep` marks the caller's rows that may be used."""
     grouping = [name for name in (layout.case, layout.stratum) if name]
     table, sources, indicator = _read(layout, data, grouping)
+    names = {key: source.event for key, source in sources.items()} | {STRATUM: layout.stratum}
+    for key, column in table.columns.items():
+        column.refuse_lookalikes(str(names[key]))
     table, indicator, missing = _complete(table, indicator, keep, layout.wide)
     table, strata, dropped = _stratify(table, indicator)
     layout = attrs.evolve(layout, bases={key: source.base for key, source in sources.items()})

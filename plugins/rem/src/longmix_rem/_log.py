@@ -179,6 +179,9 @@ def code_actors(columns: Sequence[Column]) -> tuple[list[Codes], pd.Index]:
         np.append(actors.get_indexer(own), -1).astype(np.int32)[local]
         for (local, _), own in zip(found, ids, strict=True)
     ]
+    kinds = {column.kind for column in columns}
+    if "text" in kinds and not kinds & {"category", "ordered"}:
+        Column("text", np.concatenate(codes), actors).refuse_lookalikes("actor")
     return codes, actors
 
 
