@@ -8,6 +8,7 @@ from longmix.results._estimate import (
     fit_or_replace,
     fit_quietly,
     procedures,
+    with_stand_in,
 )
 from longmix.results._fit import Fit
 from longmix.results._summary import Section, Summary, number, p_text
@@ -27,4 +28,5 @@ __all__ = [
     "p_text",
     "procedures",
     "wald",
+    "with_stand_in",
 ]

@@ -37,13 +37,17 @@ def fit_design(design: Design) -> Fit:
 
 
 def fit_or_replace(design: Design) -> Fit:
-    """As `fit_design`; but a default approximation that breaks down gives way to another.
+    """As `fit_design`; but a default approximation that breaks down gives way to another."""
+    return _announced(with_stand_in(fit_quietly(design), design))
+
+
+def with_stand_in(fit: Fit, design: Design) -> Fit:
+    """The fit of a design, or another if its default approximation has broken down.
 
     That one is named in a warning and in the Spec, so that refits and resamples keep to it.
     """
-    fit = fit_quietly(design)
     if fit.converged or design.model.spec.approximation is not None:
-        return _announced(fit)
+        return fit
     cause = fit.solution.breakdown()
     for name in stand_ins(fit.design) if cause else ():
         with contextlib.suppress(LongmixError):
@@ -53,8 +57,8 @@ def fit_or_replace(design: Design) -> Fit:
                     f"'{fit.approximation}', breaks down here: {cause}. Give the same "
                     "approximation= to any model that you compare with this one."
                 )
-                return _announced(attrs.evolve(other, replaced=message))
-    return _announced(fit)
+                return attrs.evolve(other, replaced=message)
+    return fit
 
 
 def fit_quietly(design: Design) -> Fit:

@@ -151,7 +151,7 @@ def diagnose_approximation(fit: Fit, *, draws: int | None = None, seed: int = 0)
         f"'{fit.approximation}' is adequate: no estimate moves by {MATTERS} standard errors."
         if adequate
         else f"'{sizes.idxmax()}' moves by {sizes.max():.2f} standard errors. "
-        + _remedy(solution, quadrature)
+        + _remedy(fit, solution, quadrature)
     )
     return Diagnosis(method, loglik, fit.loglik - loglik, noise, table, adequate, advice)
 
@@ -172,14 +172,17 @@ def _of_selected(fit: Fit, draws: int | None, seed: int) -> Diagnosis:
     return attrs.evolve(found, advice=found.advice + scope * (design.model.penalty is not None))
 
 
-def _remedy(solution: GeneralizedSolution, quadrature: bool) -> str:
+def _remedy(fit: Fit, solution: GeneralizedSolution, quadrature: bool) -> str:
     if isinstance(solution.model.latent, Nothing):
         return "Use approximation='laplace', which is exact without latent terms."
     if quadrature:
         return "Use approximation='agq', which takes as many nodes as it needs."
-    first = "" if type(solution.model) is Marginal else "Try approximation='laplace'. "
+    tried, family = fit.replaced or type(solution.model) is Marginal, fit.design.model.family
+    first = "" if tried else "Try approximation='laplace'. "
+    other = f"the {family.links[0]} link" if family.bounded else "approximation='variational'"
+    second = "" if fit.approximation == "variational" else f"compare with {other}, "
     return (
         f"{first}Quadrature cannot fit this model: report the corrected values beside the "
-        "estimates, compare with approximation='variational', or keep the random effects of one "
-        "grouping and use approximation='agq'."
+        f"estimates, {second}or keep the random effects of one grouping and use "
+        "approximation='agq'."
     )

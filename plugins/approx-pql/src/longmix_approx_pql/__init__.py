@@ -146,7 +146,10 @@ class QuasiLikelihood(Marginal):
 class MarginalQuasiLikelihood(QuasiLikelihood):
     """The anchor has no latent terms, so no row's weight follows its own residual."""
 
-    bias = "Its coefficients describe the mean over subjects, not that within one."
+    bias = (
+        "Its coefficients describe the mean over subjects. It sees only variances, so it can take "
+        "the family's dispersion for a serial term with little correlation."
+    )
 
     @property
     def likelihood(self) -> str:

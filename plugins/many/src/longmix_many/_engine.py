@@ -12,7 +12,7 @@ import numpy as np
 from longmix import Fit, LongmixError
 from longmix.design import Design, build
 from longmix.parameters import Floats
-from longmix.results import fit_design, procedures
+from longmix.results import fit_design, procedures, with_stand_in
 from longmix.tables import Column, Table
 from longmix_many._likelihood import Positions
 from longmix_many._quantities import Quantities, Tests, quantities_of
@@ -119,10 +119,12 @@ def _one_by_one(template: Template, responses: Floats) -> Gathered:
     part, fit = Gathered(responses.shape[1]), None
     for at, response in enumerate(responses.T):
         try:
-            fit = template.fit(response, fit)
-            part.add(at, quantities_of(converged(fit), template.tests))
-            if fit.warnings:
-                part.warnings[at] = " ".join(fit.warnings)
+            final = fit = template.fit(response, fit)
+            if not fit.converged:
+                final = with_stand_in(fit, template.design_for(response))
+            part.add(at, quantities_of(converged(final), template.tests))
+            if final.warnings:
+                part.warnings[at] = " ".join(final.warnings)
         except FAILURES as error:
             part.failures[at] = str(error)
     return part

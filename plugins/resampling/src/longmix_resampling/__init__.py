@@ -13,6 +13,7 @@ from longmix_resampling._bootstrap import Bootstrap, bootstrap
 from longmix_resampling._criteria import CRITERIA, ERRORS, criteria, prediction_error
 from longmix_resampling._dependence import Components
 from longmix_resampling._folds import (
+    BROKEN_DOWN,
     Folds,
     Selector,
     converged,
@@ -25,6 +26,7 @@ from longmix_resampling._held_out import METRICS, CrossValidation, HeldOut, pool
 from longmix_resampling._parallel import Outcomes, seeded_map
 
 __all__ = [
+    "BROKEN_DOWN",
     "CRITERIA",
     "ERRORS",
     "METRICS",

@@ -13,13 +13,15 @@ import pandas as pd
 
 from longmix import Fit, LongmixError, archive
 from longmix.design import Design, build
+from longmix.errors import quoted
 from longmix.results import fit_design
-from longmix.spec import Model, Spec
+from longmix.spec import Model, Spec, stand_ins
 from longmix_resampling._arguments import Seed, generator, is_count
 from longmix_resampling._dependence import Components, Positions
 from longmix_resampling._parallel import Outcomes, seeded_map
 
 Value = TypeVar("Value")
+BROKEN_DOWN = "The approximation has broken down"
 USE_LIKELIHOOD = "Use a likelihood criterion instead: 'aic' or 'bic'."
 
 
@@ -32,9 +34,13 @@ def require_rows(fit: Fit, purpose: str) -> None:
 
 def converged(fit: Fit) -> Fit:
     """The fit, or the failure that an unconverged one is."""
-    if not fit.converged:
-        raise LongmixError("The fit did not converge. Raise max_iterations=, or simplify it.")
-    return fit
+    if fit.converged:
+        return fit
+    if cause := fit.solution.breakdown():
+        others = quoted(stand_ins(fit.design))
+        remedy = f"Pass approximation= one of {others}." if others else "Simplify the model."
+        raise LongmixError(f"{BROKEN_DOWN}: {cause}. {remedy}")
+    raise LongmixError("The fit did not converge. Raise max_iterations=, or simplify it.")
 
 
 def fit_again(spec: Spec, data: pd.DataFrame) -> Fit:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -14,8 +15,9 @@ from longmix import Fit, LongmixError, LongmixWarning, registry
 from longmix.design import Design, build
 from longmix.errors import listing, quoted
 from longmix.results import fit_design
-from longmix.spec import Model, Spec, choose_approximation
+from longmix.spec import Model, Spec, choose_approximation, stand_ins
 from longmix_resampling import (
+    BROKEN_DOWN,
     Components,
     CrossValidation,
     Folds,
@@ -30,6 +32,9 @@ from longmix_resampling import (
 CRITERIA = ("bic", "aic", "loglik", "cv", "grouped_cv")
 INSTEAD = "Use criterion='bic', 'aic' or 'loglik' instead."
 COMMON = "cluster on the common rows"
+
+Scores = tuple[dict[str, dict[str, Any]], dict[str, str]]
+"""By candidate: its criteria; and why it failed."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -94,17 +99,21 @@ def rank_structures(
         raise LongmixError("Select plugins around this call, with longmix.registry.only(...).")
     terms, failures = _named(candidates), dict[str, str]()
     designs = _designs(formula, data, terms, options, failures)
-    _check_comparable(designs, criterion, validation.metric)
     designs = _on_common_rows(designs)
 
     split, running = None, {"n_jobs": n_jobs, "progress": progress, "label": "Candidates"}
     if criterion == "cv":
         components = Components.of(*designs.values())
         split = Folds.of(components, validation.folds, validation.seed, instead=INSTEAD)
-        scores = _cross_validated(designs, split, validation.metric, failures, running)
-    else:
-        scores = _likelihoods(designs, failures, running)
-    _report(failures, len(terms))
+
+    def score(designs: Mapping[str, Design]) -> Scores:
+        _check_comparable(designs, criterion, validation.metric)
+        if split is None:
+            return _likelihoods(designs, running)
+        return _cross_validated(designs, split, validation.metric, running)
+
+    designs, scores, failed = _by_one_approximation(designs, score)
+    _report(failures := failures | failed, len(terms))
 
     table = pd.DataFrame.from_dict(scores, "index").reindex(list(terms))
     loss = -table["loglik"] if criterion == "loglik" else table[criterion]
@@ -140,7 +149,7 @@ def _designs(
     terms: Mapping[str, str | None],
     options: Mapping[str, Any],
     failures: dict[str, str],
-) -> dict[str, Design]:
+) -> Mapping[str, Design]:
     spec, designs = Spec.of(formula, options), {}
     for name, term in terms.items():
         try:
@@ -183,7 +192,7 @@ def _check_comparable(designs: Mapping[str, Design], criterion: str, metric: str
             )
 
 
-def _on_common_rows(designs: Mapping[str, Design]) -> dict[str, Design]:
+def _on_common_rows(designs: Mapping[str, Design]) -> Mapping[str, Design]:
     """A row is left out by blanking its cluster, so that lags and visits still count it."""
     used = {name: design.align(np.ones(design.n_obs)) == 1 for name, design in designs.items()}
     common, same = np.logical_and.reduce(list(used.values())), dict(designs)
@@ -196,26 +205,41 @@ def _on_common_rows(designs: Mapping[str, Design]) -> dict[str, Design]:
     return same
 
 
-def _likelihoods(
-    designs: Mapping[str, Design], failures: dict[str, str], running: Mapping[str, Any]
-) -> dict[str, dict[str, Any]]:
+def _by_one_approximation(
+    designs: Mapping[str, Design], score: Callable[[Mapping[str, Design]], Scores]
+) -> tuple[Mapping[str, Design], dict[str, dict[str, Any]], dict[str, str]]:
+    """Where the default breaks down for one candidate, all are scored by the same stand-in."""
+    scores, failures = score(designs)
+    broken = [name for name, reason in failures.items() if BROKEN_DOWN in reason]
+    default = bool(broken) and designs[broken[0]].model.spec.approximation is None
+    for name in stand_ins(designs[broken[0]]) if default else ():
+        others = {key: design.with_spec(approximation=name) for key, design in designs.items()}
+        with contextlib.suppress(LongmixError):  # it cannot fit or score them all
+            if len((found := score(others))[1]) < len(failures):
+                warnings.warn(
+                    f"Every candidate was fitted with approximation='{name}', because the default "
+                    f"breaks down for {quoted(broken)}.",
+                    LongmixWarning,
+                    stacklevel=3,
+                )
+                return others, *found
+    return designs, scores, failures
+
+
+def _likelihoods(designs: Mapping[str, Design], running: Mapping[str, Any]) -> Scores:
     def score(design: Design, _: np.random.Generator) -> dict[str, Any]:
         fit = converged(fit_design(design))
         columns = "loglik", "aic", "bic", "n_parameters", "singular"
         return {name: getattr(fit, name) for name in columns}
 
     names, outcomes = list(designs), seeded_map(score, designs.values(), **running)
-    failures |= {names[at]: reason for at, reason in outcomes.failures.items()}
-    return {names[at]: scores for at, scores in outcomes.values.items()}
+    failures = {names[at]: reason for at, reason in outcomes.failures.items()}
+    return {names[at]: scores for at, scores in outcomes.values.items()}, failures
 
 
 def _cross_validated(
-    designs: Mapping[str, Design],
-    folds: Folds,
-    metric: str,
-    failures: dict[str, str],
-    running: Mapping[str, Any],
-) -> dict[str, dict[str, Any]]:
+    designs: Mapping[str, Design], folds: Folds, metric: str, running: Mapping[str, Any]
+) -> Scores:
     def score(task: tuple[Spec, int], _: np.random.Generator) -> tuple[int, float]:
         training, rest = folds.split(task[1])
         fit = fit_again(task[0], training)
@@ -225,7 +249,7 @@ def _cross_validated(
         return rows.n_obs, loss
 
     tasks = [(design.model.spec, fold) for design in designs.values() for fold in range(folds.size)]
-    outcomes, scores = seeded_map(score, tasks, **running), {}
+    outcomes, scores, failures = seeded_map(score, tasks, **running), {}, {}
     for position, name in enumerate(designs):
         own = range(position * folds.size, (position + 1) * folds.size)
         if failed := [at for at in own if at in outcomes.failures]:
@@ -234,4 +258,4 @@ def _cross_validated(
         else:
             mean, se = pooled([outcomes.values[at] for at in own])
             scores[name] = {"cv": float(mean), "cv_se": float(se)}
-    return scores
+    return scores, failures
