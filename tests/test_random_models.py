@@ -20,6 +20,7 @@ HARD = {
     7962: "PQL needs many rounds",
     13196: "a precision grows until rounding would seem a gain",
     21342: "a weak latent series is best as an intercept",
+    31921: "each pattern of the correlations' signs has an optimum",
 }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
@@ -20,7 +20,7 @@ LONGEST = 4.0  # step
 TAIL = 1.2  # of the expected gain. On exp(-x) a Newton step gains 1.26 of it
 SAME = 0.1  # in value and in each coordinate, a descent this near an optimum will end there
 DISTINCT = 1e-3  # optima differ by more than this
-JUMPS = 8  # random starts
+JUMPS = 0, 8, 24  # random starts, by how many of the two reasons for them hold
 SIMPLIFICATIONS = 10  # in a row
 STALL, STALLED = 4, 1e-7  # Newton steps that gain so little in all only follow the rounding
 
@@ -55,11 +55,11 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
             "The model's covariance is singular at every start. Look for rows that are almost "
             "duplicates in time, add nugget=True, or simplify the covariance."
         )
-    if search.minima and (objective.rugged or np.ptp(search.minima) > DISTINCT):
+    rng, turn = np.random.default_rng(0), 0
+    while search.minima and turn < JUMPS[objective.rugged + search.disagrees]:
         # An optimum may lie so far out in a tail that no jump from it leads elsewhere.
-        for turn, jump in enumerate(np.random.default_rng(0).standard_normal((JUMPS, len(x)))):
-            centre = search.origin if turn % 2 else search.best.point.x
-            search.descend_from(centre + jump, minima_only=True)
+        centre = search.origin if (turn := turn + 1) % 2 == 0 else search.best.point.x
+        search.descend_from(centre + rng.standard_normal(len(x)), minima_only=True)
     return search.best
 
 
@@ -74,12 +74,16 @@ class _Search:
         self._tried: set[bytes] = set()
         self.sound: Optimum | None = None
         self._spurious: Optimum | None = None
-        self.minima: list[float] = []
+        self.minima: list[Point] = []
 
     @property
     def best(self) -> Optimum | None:
         sound = self.sound
         return sound if sound and sound.converged else self._spurious or sound
+
+    @property
+    def disagrees(self) -> bool:
+        return bool(np.ptp([point.value for point in self.minima]) > DISTINCT)
 
     def descend_from(self, x: Floats, *, minima_only: bool = False) -> None:
         """A start far afield may find a spike, where a few rows are matched exactly."""
@@ -87,8 +91,7 @@ class _Search:
         if x.tobytes() in self._tried or (point := objective.evaluate(x)) is None:
             return
         self._tried.add(x.tobytes())
-        known = self.sound.point if self.sound and self.sound.converged else None
-        found = _simplest(objective, _refined(objective, point, self._max_iterations, known))
+        found = _simplest(objective, _refined(objective, point, self._max_iterations, self.minima))
         if minima_only and not found.converged:
             return
         if objective.spurious(found.point):
@@ -96,7 +99,7 @@ class _Search:
             return
         if _better(self.sound, found) is found:
             self.sound, self.origin = found, x
-        self.minima += [found.point.value] * found.converged
+        self.minima += [Point(found.point.x, found.point.value)] * found.converged
 
 
 def _better(old: Optimum | None, new: Optimum) -> Optimum:
@@ -107,7 +110,7 @@ def _better(old: Optimum | None, new: Optimum) -> Optimum:
 
 
 def _refined(
-    objective: Objective, point: Point, max_iterations: int, known: Point | None
+    objective: Objective, point: Point, max_iterations: int, known: Sequence[Point]
 ) -> Optimum:
     """Descend again for as long as the objective refines itself and the optimum then moves.
 
@@ -139,10 +142,10 @@ def _simplest(objective: Objective, optimum: Optimum) -> Optimum:
 
 
 def descend(
-    objective: Objective, point: Point, max_iterations: int = 200, known: Point | None = None
+    objective: Objective, point: Point, max_iterations: int = 200, known: Sequence[Point] = ()
 ) -> Optimum:
     """From one point to the nearest minimum. It gives up where it is stuck or lost, and once that
-    minimum is clearly the `known` one.
+    minimum is clearly a `known` one.
     """
     if (own := objective.descend(point, max_iterations)) is not None:
         return own
@@ -176,7 +179,7 @@ def descend(
             break
         stuck = hoped > 1 and len(values) > PATIENCE and values[-PATIENCE] - point.value < SAME
         lost = len(values) > 3 * PATIENCE and objective.spurious(point)
-        if stuck or lost or (known is not None and _approaches(point, hoped, known)):
+        if stuck or lost or any(_approaches(point, hoped, other) for other in known):
             return Optimum(point, False, iteration)
 
         while True:
@@ -211,8 +214,9 @@ def _approaches(point: Point, hoped: float, known: Point) -> bool:
     gap = point.value - known.value
     if hoped < NEGLIGIBLE and -NEGLIGIBLE < gap < DISTINCT:
         return True
-    apart = np.abs(np.tanh(np.abs(point.x)) - np.tanh(np.abs(known.x))).max()
-    return hoped < 1.5 * gap < SAME and apart < SAME
+    if not hoped < 1.5 * gap < SAME:
+        return False
+    return np.abs(np.tanh(np.abs(point.x)) - np.tanh(np.abs(known.x))).max() < SAME
 
 
 def _extended(objective: Objective, point: Point, step: Floats, length: float) -> Point:

@@ -226,15 +226,22 @@ class Covariance:
         """Whether an optimum may be a local one: on a boundary, or where few rows let a serial
         term trade places with another variance or with a family's noise, or a curve be straight.
         """
-        variances = len(self.scales) + len(self.effects) + (not self.residual_scales)
         curved = bool(self.spanning and self.spanning.free.any())
-        contested = (curved or (bool(self.processes) and variances > 1)) and rows <= FEW_ROWS
+        contested = (curved or self._has_rival) and rows <= FEW_ROWS
         return contested or self.rugged(rows) or bool(self.boundary(theta).any())
 
+    @property
+    def _has_rival(self) -> bool:
+        variances = len(self.scales) + len(self.effects) + (not self.residual_scales)
+        return bool(self.processes) and variances > 1
+
     def rugged(self, rows: int) -> bool:
-        """Whether so few rows inform a serial term that optima may lie anywhere."""
+        """Whether so few rows inform a serial term that optima may lie anywhere. One without a
+        rival has shown several only where two coordinates can make a cycle or a moving average.
+        """
         each = RUGGED_ROWS if self.residual_scales else RUGGED_LATENT_ROWS
-        return bool(self.processes) and rows <= each * self.size
+        cycles = any(process.shape.size == 2 for process in self.processes)
+        return (self._has_rival or cycles) and rows <= each * self.size
 
     def singular(self, theta: Floats) -> bool:
         """Whether theta is on a boundary, other than that where a smooth is a straight line."""
