@@ -18,8 +18,11 @@ PATIENCE = 12  # iterations, before that approximation gives way to differences 
 NEGLIGIBLE = 1e-4  # a gain in -2 log-likelihood that rounding may hide without harm
 LONGEST = 4.0  # step
 TAIL = 1.2  # of the expected gain. On exp(-x) a Newton step gains 1.26 of it
-SAME = 0.1  # in value and in each coordinate, a descent this near an optimum will end there
+SAME = (
+    0.1  # in each coordinate, and ten times it in value: a descent this near an optimum ends there
+)
 DISTINCT = 1e-3  # optima differ by more than this
+REACH = 4.0  # standard errors, were a coordinate the only one
 JUMPS = 0, 8, 24  # random starts, by how many of the two reasons for them hold
 SIMPLIFICATIONS = 10  # in a row
 STALL, STALLED = 4, 1e-7  # Newton steps that gain so little in all only follow the rounding
@@ -59,8 +62,16 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
     while search.minima and turn < JUMPS[objective.rugged + search.disagrees]:
         # An optimum may lie so far out in a tail that no jump from it leads elsewhere.
         centre = search.origin if (turn := turn + 1) % 2 == 0 else search.best.point.x
-        search.descend_from(centre + rng.standard_normal(len(x)), minima_only=True)
+        jump = _reach(search.best.point) * rng.standard_normal(len(x))
+        search.descend_from(centre + jump, minima_only=True)
     return search.best
+
+
+def _reach(point: Point) -> Floats | float:
+    """The SD of a jump: 1, or less in a coordinate that the data fix closely."""
+    if point.hessian is None:
+        return 1.0
+    return np.fmax(np.abs(point.hessian().diagonal()) / (2 * REACH**2), 1) ** -0.5
 
 
 class _Search:
@@ -214,7 +225,7 @@ def _approaches(point: Point, hoped: float, known: Point) -> bool:
     gap = point.value - known.value
     if hoped < NEGLIGIBLE and -NEGLIGIBLE < gap < DISTINCT:
         return True
-    if not hoped < 1.5 * gap < SAME:
+    if not hoped < 1.5 * gap < 10 * SAME:
         return False
     return np.abs(np.tanh(np.abs(point.x)) - np.tanh(np.abs(known.x))).max() < SAME
 

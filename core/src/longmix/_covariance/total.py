@@ -20,7 +20,7 @@ from longmix.parameters import EDGE, Floats
 
 MAX_PARAMETERS = 2_500
 FEW_ROWS = 3_000
-RUGGED_ROWS, RUGGED_LATENT_ROWS = 20, 100  # for each parameter
+RUGGED_ROWS, RUGGED_LATENT_ROWS = 20, 40  # for each parameter
 SMALL = 1e-2  # an SD's coordinate under this may belong at zero
 VANISHED = 1e-4  # a visit's SD this far below the residual SD counts as zero
 

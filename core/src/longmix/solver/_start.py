@@ -23,7 +23,7 @@ RIVAL_ROWS = 1_000  # times the variances: up to here they have second optima
 # as large as the residual), the serial correlation, and the nugget's share of the residual.
 FURTHER = ((None, 0.1, 0.1), (0.05, 0.9, 0.5), (0.5, 0.6, 0.8), (1.0, -0.4, 0.3))
 CYCLES = ((0.0, -1.5), (-1.0, -1.5), (1.0, -1.5), (-0.3, 2.5))
-VISITS = 20
+QUIET_VISITS = 3
 FEW_ROWS = 1_000  # more leave little doubt about a frequency, or whether a curve is straight
 
 
@@ -77,11 +77,11 @@ def moment_starts(
             theta = start(1.0, None, 0.25)
             theta[process.shapes] = np.tile(shape, process.strata)
             yield theta
-    # Beside random effects, the variance of any one visit may be best at zero.
+    # Beside random effects, the variance of a quiet visit may be best at zero.
     for process in covariance.processes if covariance.effects and rows <= FEW_ROWS else ():
-        for visit in range(process.scale.size if process.heterogeneous else 0)[:VISITS]:
-            theta = start(1.0, None, 0.25)
-            theta[process.scale.at.start + visit] -= 3
+        for rank in range(min(process.scale.size, QUIET_VISITS) * process.heterogeneous):
+            logs = (theta := start(1.0, None, 0.25))[process.scale.at]
+            logs[logs.argsort()[rank]] -= 3
             yield theta
     if (spanning := covariance.spanning) and rows <= FEW_ROWS:  # a straight line may be best
         theta = start(1.0, None, 0.25)
