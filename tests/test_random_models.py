@@ -21,6 +21,7 @@ HARD = {
     13196: "a precision grows until rounding would seem a gain",
     21342: "a weak latent series is best as an intercept",
     31921: "each pattern of the correlations' signs has an optimum",
+    50772: "a faint series alternates beside a nugget",
 }
 
 

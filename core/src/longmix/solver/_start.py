@@ -64,6 +64,8 @@ def moment_starts(
     yield start(1.0, None, 0.25)
     for choice in FURTHER if covariance.processes else FURTHER[:1]:
         yield start(*choice)
+    if covariance.processes and covariance.noise:  # a faint series that alternates
+        yield start(1.0, -0.8, 0.95)
     # On few rows one variance can stand in for another, so each gets a turn at explaining most.
     rivals = [j for effects in covariance.effects for j in effects.diagonal()]
     for rival in rivals if len(rivals) * rows <= RIVAL_ROWS else ():
