@@ -9,6 +9,7 @@ from scipy import special
 
 import longmix
 from longmix import LongmixError, LongmixWarning
+from longmix_smooths import curve, smooth_table
 
 FORMULA, LABELS = "y ~ treated + x + (1 | id)", ["none", "mild", "moderate", "severe"]
 
@@ -87,10 +88,32 @@ def test_two_categories_are_the_binomial_model():
     ordinal, binary = (longmix.fit(FORMULA, data, family=name) for name in ("ordinal", "binomial"))
     assert ordinal.aic == pytest.approx(binary.aic)
     assert ordinal.icc().to_numpy() == pytest.approx(binary.icc().to_numpy(), rel=1e-3)
-    for mode in ("zero", "marginal"):
+    for mode in ("zero", "marginal", "conditional"):
         table = ordinal.predict(data.head(), mode, interval=True, scale="probability")["1"]
         wanted = binary.predict(data.head(), mode, interval=True)
         assert table.to_numpy()[:, :2] == pytest.approx(wanted.to_numpy()[:, :2], rel=1e-3)
+
+
+@pytest.mark.parametrize("term", ["x", "s(x)"])
+@pytest.mark.parametrize("origin", [0, 2020])
+def test_with_two_categories_every_error_is_the_binomial_one(term, origin, tmp_path):
+    data = panel().assign(time=panel()["time"] + origin)
+    data["y"] = (data["y"] + np.sin(3 * data["x"]) > 2.5).astype(int)
+    formula = f"y ~ time + treated + {term} + (1 | id)"
+    ordinal, binary = (longmix.fit(formula, data, family=name) for name in ("ordinal", "binomial"))
+    ordinal.save(tmp_path / "fit.longmix", data=False)
+    answers = [
+        lambda fit: fit.means("treated", at={"treated": [0, 1]}, scale="response")["se"],
+        lambda fit: fit.predict(data.head(), "zero", interval=True)["se"],
+        lambda fit: fit.predict(data.head(), interval=True)["se"],
+        lambda fit: fit.random_effects["se"],
+    ]
+    if term != "x":
+        answers += [lambda fit: curve(fit)["se"], lambda fit: smooth_table(fit)["statistic"]]
+    pairs = [(ordinal, answers), (longmix.load(tmp_path / "fit.longmix"), answers[:2])]
+    for fit, questions in pairs:
+        for answer in questions:
+            assert answer(fit).to_numpy() == pytest.approx(answer(binary).to_numpy(), rel=2e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"approximation": "agq"}, {"penalty": "lasso(1e-6)"}])
@@ -107,6 +130,8 @@ def test_calendar_years_give_the_same_fit(options):
     asked = {"mode": "marginal", "scale": "probability", "interval": "penalty" not in options}
     assert fit.predict(**asked).to_numpy() == pytest.approx(base.predict(**asked), abs=1e-4)
     if asked["interval"]:
+        asked["mode"] = "conditional"
+        assert fit.predict(**asked).to_numpy() == pytest.approx(base.predict(**asked), abs=1e-4)
         means = [own.means("treated", scale="response")["se"].to_numpy() for own in (fit, base)]
         assert means[0] == pytest.approx(means[1], rel=1e-2)
 

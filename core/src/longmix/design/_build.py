@@ -160,6 +160,11 @@ class Design:
         own = model.structures, spanning, tuple(effects.values())
         return ModelKind(model.family, model.method, random, *own)
 
+    @property
+    def holds_intercept(self) -> bool:
+        """Whether the first coefficient stays at 0, because the family has its own intercepts."""
+        return self.model.family.absorbs_intercept and "Intercept" in self.fixed.names
+
     @functools.cached_property
     def cluster(self) -> Grouping | None:
         """The primary id: `cluster=`, or the grouping that holds all the others."""

@@ -82,6 +82,12 @@ class Solution(abc.ABC):
     def vcov(self) -> Floats:
         """The covariance of `coef`."""
 
+    def predictor_vcov(self) -> Floats:
+        """As `vcov`; but an intercept that is held at 0 varies in place of the family's own, so
+        that the latent terms can answer to it. `nearby` moves it likewise.
+        """
+        return self.vcov()
+
     @abc.abstractmethod
     def theta_vcov(self) -> Floats:
         """The covariance of `theta`."""

@@ -193,11 +193,9 @@ class Uncertainty:
         cls, design: Design, solution: Solution, posterior: Posterior | None, estimates: Estimates
     ) -> Uncertainty:
         """`posterior` is needed for smooths."""
-        vcov, rank = solution.vcov(), len(solution.coef)
+        vcov, rank = solution.predictor_vcov(), len(solution.coef)
         unknown = np.zeros(len(estimates.coef), bool)
         unknown[:rank] = np.isnan(vcov.diagonal())
-        if design.model.family.absorbs_intercept and "Intercept" in design.fixed.names:
-            unknown[0] = False  # held at 0
         vcov = np.nan_to_num(vcov)
         joint = posterior.joint_covariance(vcov) if posterior else vcov
         moves = [Estimates.of(moved, estimates.coef[rank:]) for moved in solution.nearby(STEP)]

@@ -61,7 +61,10 @@ class Posterior:
         return factor.variances * (self.solved @ factor.loadings)
 
     def joint_covariance(self, vcov: Floats) -> Floats:
-        """Of the estimable coefficients, whose own is `vcov`, and then the spanning ones."""
+        """Of the estimable coefficients, whose own is `vcov`, and then the spanning ones.
+
+        A few without a variance, as after separation, leave the others theirs.
+        """
         if not isinstance(factor := self.factor, SpanningFactor):
             return vcov
         design, p = self.solver.design, len(vcov)
@@ -69,8 +72,11 @@ class Posterior:
         solved = factor.conditional.solve(factor.loadings)
         cross = solved.T @ self.solver.combine(columns, np.eye(p))
         slopes = np.vstack([np.eye(p), -factor.root @ (factor.root.T @ cross)])
-        joint = slopes @ vcov @ slopes.T
+        joint = slopes @ np.nan_to_num(vcov) @ slopes.T
         joint[p:, p:] += factor.root @ factor.root.T
+        unknown = np.flatnonzero(np.isnan(vcov.diagonal()))
+        unknown = np.arange(len(joint)) if 0 < len(unknown) == p else unknown
+        joint[unknown] = joint[:, unknown] = np.nan
         return joint
 
     def contributions(self) -> dict[str, Floats]:

@@ -175,6 +175,29 @@ class GeneralizedSolution(Solution):
         vcov[none] = vcov[:, none] = np.nan
         return vcov
 
+    @functools.cached_property
+    def _intercept(self) -> Floats:
+        """The gradient in x of the intercept for which the family's own stand: less their common
+        shift, by generalized least squares. Zero for other families.
+        """
+        model, slope = self.model, np.zeros(len(self.point.x))
+        if model.translation.any():
+            own = np.nan_to_num(self.coordinate_vcov[model.phi, model.phi])
+            weights = np.linalg.pinv(own, 1e-12, hermitian=True) @ model.translation
+            slope[model.phi] = -weights / (weights @ model.translation or 1.0)
+            slope[model.beta] = -model.centre
+        return slope
+
+    def predictor_vcov(self) -> Floats:
+        model = self.model
+        if not model.absorbed.any():
+            return self.vcov()
+        jacobian = np.zeros((len(self.coef), len(self.point.x)))
+        jacobian[:, model.beta], jacobian[model.absorbed] = model.transform, self._intercept
+        vcov = jacobian @ self.coordinate_vcov @ jacobian.T
+        vcov[self.separated] = vcov[:, self.separated] = np.nan
+        return vcov
+
     def theta_vcov(self) -> Floats:
         model = self.model
         own = self.coordinate_vcov[model.theta, model.theta]
@@ -188,7 +211,10 @@ class GeneralizedSolution(Solution):
         kept = values > 1e-12 * values.max(initial=0)
         for direction in (vcov @ others.T @ (vectors[:, kept] / np.sqrt(values[kept]))).T:
             x, moved = self.point.x + step * direction, object.__new__(type(self))
+            level = step * float(self._intercept @ direction) * model.absorbed.any()
+            x[model.phi] += level * model.translation
             own = self.of(model, attrs.evolve(self.point, x=x))
+            own.coef[model.absorbed] = level
             vars(moved).update(vars(self) | vars(own))
             yield moved
 
@@ -201,9 +227,14 @@ class GeneralizedSolution(Solution):
     # Rows --------------------------------------------------------------------------------------
 
     def _uncertainty(self) -> Floats:
-        own = self.coordinate_vcov[self.model.beta, self.model.beta]
-        values, vectors = np.linalg.eigh(np.nan_to_num(own))
-        return self.model.columns @ (vectors * np.sqrt(np.maximum(values, 0)))
+        model, columns = self.model, self.model.columns
+        jacobian = np.eye(len(self.point.x))[model.beta]
+        if model.translation.any():  # the columns are centred already
+            columns = np.column_stack([columns, np.ones(len(columns))])
+            jacobian = np.vstack([jacobian, self._intercept + model.centre @ jacobian])
+        own = np.nan_to_num(self.coordinate_vcov)
+        values, vectors = np.linalg.eigh(jacobian @ own @ jacobian.T)
+        return columns @ (vectors * np.sqrt(np.maximum(values, 0)))
 
     def posterior(self) -> Posterior:
         factor = self.solver.factor(self.theta, -self.mode.second)

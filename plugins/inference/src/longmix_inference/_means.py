@@ -43,11 +43,13 @@ class Estimates:
 
     values: Floats
     gradients: Floats
+    of_link: bool = True
+    """An intercept that is held at 0 is constant in the link. In a mean it stands for others."""
 
     def weights(self, fit: Fit) -> Floats:
         weights = np.delete(self.gradients, fit.design.basis.aliased, axis=1)
-        if fit.design.model.family.absorbs_intercept and "Intercept" in fit.design.fixed.names:
-            weights[:, 0] = 0  # it is held at 0
+        if fit.design.holds_intercept and self.of_link:
+            weights[:, 0] = 0
         return weights
 
     def combined(self, matrix: Floats, *, offset: bool) -> Estimates:
@@ -61,7 +63,7 @@ class Estimates:
         fixed = (np.abs(gradients) <= CANCELLED * (np.abs(matrix) @ np.abs(grouped))).all(axis=2)
         gradients[fixed] = 0
         values[fixed.ravel() & (not offset)] = 0
-        return Estimates(values, gradients.reshape(-1, width))
+        return Estimates(values, gradients.reshape(-1, width), self.of_link)
 
     def table(self, uncertainty: Uncertainty, level: float) -> pd.DataFrame:
         basis = uncertainty.fit.design.basis
@@ -299,7 +301,7 @@ def means(
         ends = [(_predictor(fit, g), g) for g in (grid.moved(slope, h) for h in (step, -step))]
         above, below = (end[0] if linear else _on_response_scale(fit, *end) for end in ends)
         gradients = (above.gradients - below.gradients) / (2 * step)
-        estimates = Estimates((above.values - below.values) / (2 * step), gradients)
+        estimates = Estimates((above.values - below.values) / (2 * step), gradients, linear)
         link = estimates if linear else None
     table = estimates.table(uncertainty, level)
     if slope is None:
@@ -360,8 +362,9 @@ def _on_response_scale(fit: Fit, link: Estimates, grid: Grid) -> Estimates:
     gradients = [slope[:, None] * link.gradients]
     if not is_plain(fit) and (found := fit.predictor.uncertainty()) is not None:
         family, cells = fit.design.model.family, further_predictors(fit.design, grid)
+        weights = attrs.evolve(link, of_link=False).weights(fit)
         for moved in found.moves:  # with the coefficients, which may all but cancel the change
-            along = link.weights(fit) @ (moved.coef - fit.predictor.estimates.coef)
+            along = weights @ (moved.coef - fit.predictor.estimates.coef)
             change = family.mean(link.values + along, **moved.arguments_on(cells)) - values
             gradients.append((change - slope * along) / found.step)
-    return Estimates(values, np.column_stack(gradients))
+    return Estimates(values, np.column_stack(gradients), of_link=False)

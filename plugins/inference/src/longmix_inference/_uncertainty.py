@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from scipy import linalg, special
 
 from longmix import Fit, LongmixError, registry
-from longmix.archive import has_rows
 from longmix.design import Basis
 from longmix.parameters import Floats
 from longmix_inference._checks import check_testable, public
@@ -118,24 +117,18 @@ class Uncertainty:
     @functools.cached_property
     def extended_vcov(self) -> Floats:
         """Of those, then of the latent coefficients of any smooths, then of any moves."""
-        own, predictor = self._with_smooths(), self.fit.predictor if self._moves else None
-        if predictor is None or (found := predictor.uncertainty()) is None:
+        if self._vcov is not None:
+            return self.fit.posterior.joint_covariance(self.vcov)
+        predictor = self.fit.predictor
+        found = predictor.uncertainty()
+        assert found is not None
+        own = found.root @ found.root.T
+        own[found.unknown] = own[:, found.unknown] = np.nan
+        if not self._moves:
             return own
         along = np.array([moved.coef - predictor.estimates.coef for moved in found.moves])
         along = along.reshape(len(found.moves), len(own)) / found.step
         return np.block([[own, along.T], [along, np.eye(len(along))]])
-
-    def _with_smooths(self) -> Floats:
-        fit = self.fit
-        if not fit.design.kind.spanning:
-            return self.vcov
-        if has_rows(fit.design):
-            return fit.posterior.joint_covariance(self.vcov)
-        saved = fit.predictor.uncertainty()
-        assert saved is not None
-        return np.where(
-            np.logical_or.outer(saved.unknown, saved.unknown), np.nan, saved.root @ saved.root.T
-        )
 
     def singly(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """Standard errors and df. Further weights are for smooths, and leave the df as they are."""

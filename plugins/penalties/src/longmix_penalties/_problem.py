@@ -71,7 +71,7 @@ class Problem:
                 "unpenalized= are exempt. Add predictors, or leave penalty= out."
             )
         _check_smooths(design, columns)
-        self._absorbed = design.model.family.absorbs_intercept and "Intercept" in design.fixed.names
+        self._absorbed = design.holds_intercept
         self.name, self.engine = choose_approximation(spec.approximation, design.kind)
         objective = self.engine.objective(columns.null)
         optimum = minimize(objective, spec.max_iterations).point

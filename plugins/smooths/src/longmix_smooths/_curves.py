@@ -232,10 +232,12 @@ def _bands(
     else:
         estimates = Estimates(fit)
         matrix = contrasts(estimates, block)
-        estimate, spread = matrix @ estimates.values, matrix @ estimates.covariance
-        se, multiple = np.sqrt(np.abs((spread * matrix).sum(axis=1))), ndtri((1 + level) / 2)
+        used = matrix.any(axis=0)  # another coefficient may have no variance
+        estimate, matrix = matrix @ estimates.values, matrix[:, used]
+        covariance, multiple = estimates.covariance[np.ix_(used, used)], ndtri((1 + level) / 2)
+        se = np.sqrt(np.abs((matrix @ covariance * matrix).sum(axis=1)))
         if simultaneous and np.isfinite(se).all():
-            root = root_of(estimates.covariance)
+            root = root_of(covariance)
             draws = root @ generator(seed).normal(size=(root.shape[1], DRAWS))
             multiple = _largest(matrix, se, level, draws)
     half = multiple * se

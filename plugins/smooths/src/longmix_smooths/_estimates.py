@@ -62,7 +62,7 @@ class Estimates:
         if not self.fit.design.model.spec.se:
             return np.full((len(self.values),) * 2, np.nan)
         with single_threaded_blas():
-            return self.fit.posterior.joint_covariance(self.fit.solution.vcov())
+            return self.fit.posterior.joint_covariance(self.fit.solution.predictor_vcov())
 
     @functools.cached_property
     def prior_sds(self) -> Floats:
