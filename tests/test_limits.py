@@ -124,6 +124,9 @@ PAST = {
     "Columns of all smooths": lambda: fit("te(x, z, k=44) + te(x, row, k=44) + te(z, row, k=44)"),
     "Points of a `curve`": lambda: curve(fit("s(x)"), "s(x)", np.zeros(1_000_001)),
     "`strengths` of a penalty": lambda: fit("x + z", penalty="lasso", strengths=10_001),
+    "`l1_ratios` of an elastic net": lambda: fit(
+        "x + z", penalty="elastic_net", l1_ratios=np.linspace(0, 1, 101)
+    ),
     "Values from one `simulate`": lambda: fit("x").simulate(20_000_000),
     "Values from one `simulate_censored`": lambda: simulate_censored(p=10**9),
     "Values from one `impute`": lambda: imputed(10**9 + 1),

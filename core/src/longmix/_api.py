@@ -62,7 +62,7 @@ def fit(
         cluster: the column of the primary id; by default the outermost grouping.
         se: False skips standard errors.
         route: "cross-products", "visit-patterns", "state-space" or "dense" forces that route.
-        max_iterations: of the optimizer, from each start.
+        max_iterations: of the optimizer, from each start and in each round of refinement.
         structures: CovarianceStructure instances, under the names that the formula gives them.
         plugins: the only plugins that this fit may use.
         more: formulas for a family's further predictors, and the arguments that plugins own.

@@ -251,3 +251,40 @@ def test_a_third_party_penalty_needs_only_a_value_and_a_proximal_step():
 def test_bad_and_unused_options_are_refused(options, message):
     with pytest.raises(longmix.LongmixError, match=message):
         longmix.fit("y ~ x0 + x1 + (1 | id)", table()[0], **options)
+
+
+@pytest.mark.parametrize("tune", ["bic", "cv(folds=3)"])
+@pytest.mark.parametrize("dense", [False, True])
+def test_an_elastic_net_keeps_the_best_of_its_ratios(tune, dense):
+    data, formula = table(width=12, sigma=3.0)
+    if dense:
+        data["y"] += data.filter(like="x").iloc[:, 3:].sum(axis=1) - data["x0"] + 2 * data["x1"]
+    formula, options, key = formula + " + (1 | id)", {"tune": tune, "strengths": 12}, tune[:3]
+    fits = {
+        ratio: longmix.fit(formula, data, penalty=ElasticNet(l1_ratio=ratio), **options)
+        for ratio in (0.0, 0.4, 1.0)
+    }
+    best = min(fits, key=lambda ratio: path(fits[ratio]).table[key.strip("(")].min())
+    fit = longmix.fit(formula, data, penalty="elastic_net", l1_ratios=[*fits], **options)
+    assert_allclose(fit.coef, fits[best].coef, atol=1e-10)
+    assert (path(fit).table["l1_ratio"] == best).all()
+    assert f"l1_ratio of {best:g} was chosen among 3" in str(fit.summary())
+
+
+def test_the_chosen_ratio_is_saved_and_can_be_held(tmp_path):
+    data, formula = table()
+    fit = longmix.fit(formula, data, penalty="elastic_net", l1_ratios=[0.1, 0.9], strengths=8)
+    fit.save(tmp_path / "fit")
+    settled = {k: v for k, v in path(longmix.load(tmp_path / "fit")).settled.items() if v}
+    again = longmix.fit(formula, data, penalty="elastic_net", **settled)
+    assert_allclose(again.coef, fit.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("penalty", "ratios"),
+    [("lasso", [0.5]), ("elastic_net(3)", [0.5]), ("elastic_net", [2]), ("elastic_net", 0.5)],
+)
+def test_ratios_that_cannot_be_tuned_are_refused(penalty, ratios):
+    data, formula = table()
+    with pytest.raises(longmix.LongmixError, match="l1_ratios="):
+        longmix.fit(formula, data, penalty=penalty, l1_ratios=ratios)

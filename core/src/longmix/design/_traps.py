@@ -47,11 +47,7 @@ def check_design(design: Design) -> None:
 def _require_held_intercept(design: Design) -> None:
     """Through it the latent terms answer to the uncertainty of the family's own intercepts."""
     model, latent = design.model, design.random or design.serial or design.spanning
-    if (
-        model.family.absorbs_intercept
-        and latent
-        and "Intercept" not in design.fixed.parametric.names
-    ):
+    if model.family.absorbs_intercept and latent and not design.holds_intercept:
         raise LongmixError(
             f"The {model.family_name} family has its own intercepts, and holds the formula's at 0. "
             "Remove the 0 or -1."

@@ -18,6 +18,7 @@ from longmix.errors import LongmixError, check_share, counted, quoted
 from longmix.interfaces import Approximation, Detail, Solution
 from longmix.parameters import Floats
 from longmix.results import _tables
+from longmix.results._warnings import warnings_of
 from longmix.solver import Posterior, single_threaded_blas
 
 if TYPE_CHECKING:
@@ -422,35 +423,4 @@ class Fit:
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What must not be read in the ordinary way. The same sentences were raised as warnings."""
-        messages = [self.replaced] if self.replaced else []
-        if not self.converged:
-            remedy = "Raise max_iterations=, or simplify the covariance."
-            if self.iterations < self.design.model.spec.max_iterations:
-                remedy = (
-                    "The likelihood may have no maximum, as when too few subjects have every visit "
-                    "for their covariance. Simplify the model."
-                )
-            messages.append(
-                f"The fit has not converged after {counted(self.iterations, 'iteration')}, so its "
-                f"estimates are not reliable. {remedy}"
-            )
-        if self.design.basis.rank < len(self.design.fixed.names):
-            messages.append(
-                f"Aliased, and so NaN: {quoted(self.aliased, 20)}. Each follows from earlier "
-                "columns, which take up its effect. Remove a predictor, or merge empty cells."
-            )
-        if names := [name for name, own in self.design.fixed.levels.items() if len(own) == 1]:
-            messages.append(
-                f"The rows used have only one level of {quoted(names, 12)}, so no effect of it can "
-                "be estimated. Remove it, or check which rows were dropped."
-            )
-        if names := _tables.undetermined(self.solution):
-            messages.append(
-                f"The data cannot determine {quoted(names, 12)}: other values fit equally well, "
-                "so they are NaN. Remove a term that overlaps with another, or use a simpler "
-                "structure."
-            )
-        for block in self.design.terms:
-            messages += block.warnings
-        messages += self.design.model.family.warnings(self.design.response)
-        return messages + self.solution.warnings()
+        return warnings_of(self)

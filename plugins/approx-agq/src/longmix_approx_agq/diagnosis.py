@@ -15,7 +15,7 @@ from longmix.results import Fit, Section, estimate, number
 from longmix.solver import single_threaded_blas
 from longmix_approx_agq.quadrature import AGQ, Adaptive
 from longmix_approx_agq.sampling import Sampler
-from longmix_approx_laplace import GeneralizedSolution, Marginal, Nothing
+from longmix_approx_laplace import GeneralizedSolution, Marginal, Nothing, alternative
 
 MATTERS = 0.25  # a shift of an estimate, in its standard errors
 STEP = 1e-4
@@ -177,9 +177,8 @@ def _remedy(fit: Fit, solution: GeneralizedSolution, quadrature: bool) -> str:
         return "Use approximation='laplace', which is exact without latent terms."
     if quadrature:
         return "Use approximation='agq', which takes as many nodes as it needs."
-    tried, family = fit.replaced or type(solution.model) is Marginal, fit.design.model.family
+    tried, other = fit.replaced or type(solution.model) is Marginal, alternative(solution.model)
     first = "" if tried else "Try approximation='laplace'. "
-    other = f"the {family.links[0]} link" if family.bounded else "approximation='variational'"
     second = "" if fit.approximation == "variational" else f"compare with {other}, "
     return (
         f"{first}Quadrature cannot fit this model: report the corrected values beside the "

@@ -9,6 +9,7 @@ from longmix.design import Design
 from longmix.interfaces import ModelKind
 from longmix.solver import Solver
 from longmix.spec import is_linear
+from longmix_approx_laplace.cautions import alternative
 from longmix_approx_laplace.conditional import Conditional, Sensitivity
 from longmix_approx_laplace.information import positive_curvature
 from longmix_approx_laplace.latent import Adjoint, Latent, Nothing, Step, Subjects
@@ -31,6 +32,7 @@ __all__ = [
     "Sensitivity",
     "Step",
     "Subjects",
+    "alternative",
     "find_mode",
     "hermite",
     "positive_curvature",

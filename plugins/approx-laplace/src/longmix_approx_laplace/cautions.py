@@ -145,8 +145,7 @@ def warnings(solution: GeneralizedSolution) -> list[str]:
             for effects in unchanging(model)
         ]
     if cause := solution.breakdown():
-        other = f"the {family.links[0]} link" if family.bounded else "approximation='variational'"
-        other = "approximation='agq'" if isinstance(model.latent, Subjects) else other
+        other = "approximation='agq'" if isinstance(model.latent, Subjects) else alternative(model)
         messages.append(
             f"Laplace's approximation has broken down: {cause}, where it overstates the "
             f"likelihood. Use {other}, or a simpler covariance."
@@ -189,6 +188,12 @@ def nonlinearity(solution: GeneralizedSolution) -> float:
         ratios = [expand(mode.eta + h * np.sqrt(variances), 2)[2] / mode.second for h in (-1, 1)]
         changes = np.nan_to_num(np.log(np.clip(ratios, 0.05, 20)), nan=3.0) ** 2
     return float(changes.mean(axis=0) @ leverage / leverage.sum())
+
+
+def alternative(model: Marginal) -> str:
+    """What to try where quadrature cannot fit the model."""
+    family = model.conditional.family
+    return f"the {family.links[0]} link" if family.bounded else "approximation='variational'"
 
 
 def remedy(model: Marginal) -> str:

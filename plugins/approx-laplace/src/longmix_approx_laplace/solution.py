@@ -14,7 +14,7 @@ from longmix.design import Design
 from longmix.errors import LongmixError
 from longmix.interfaces import Point, Solution
 from longmix.optimize import differences, inverse_on, null_space
-from longmix.parameters import Floats
+from longmix.parameters import Floats, root_of
 from longmix.solver import Posterior, Solver, single_threaded_blas
 from longmix_approx_laplace import cautions
 from longmix_approx_laplace.information import observed_hessian, positive_factor
@@ -232,9 +232,7 @@ class GeneralizedSolution(Solution):
         if model.translation.any():  # the columns are centred already
             columns = np.column_stack([columns, np.ones(len(columns))])
             jacobian = np.vstack([jacobian, self._intercept + model.centre @ jacobian])
-        own = np.nan_to_num(self.coordinate_vcov)
-        values, vectors = np.linalg.eigh(jacobian @ own @ jacobian.T)
-        return columns @ (vectors * np.sqrt(np.maximum(values, 0)))
+        return columns @ root_of(jacobian @ np.nan_to_num(self.coordinate_vcov) @ jacobian.T)
 
     def posterior(self) -> Posterior:
         factor = self.solver.factor(self.theta, -self.mode.second)

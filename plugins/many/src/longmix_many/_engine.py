@@ -120,7 +120,7 @@ def _one_by_one(template: Template, responses: Floats) -> Gathered:
     for at, response in enumerate(responses.T):
         try:
             final = fit = template.fit(response, fit)
-            if not fit.converged:
+            if not fit.converged and fit.solution.breakdown():
                 final = with_stand_in(fit, template.design_for(response))
             part.add(at, quantities_of(converged(final), template.tests))
             if final.warnings:

@@ -11,9 +11,11 @@ from longmix import LongmixError, Penalty
 from longmix.errors import quoted
 from longmix.parameters import Floats
 from longmix.spec import Model
+from longmix_penalties._penalties import ElasticNet
 from longmix_resampling import CrossValidation, chosen, is_count, is_number, number_in
 
 MAX_STRENGTHS = 10_000
+MAX_RATIOS = 100
 
 
 @attrs.frozen
@@ -35,7 +37,10 @@ class GroupedCv(CrossValidation):
 
 
 TUNINGS = dict.fromkeys(("aic", "bic", "gcv"), Criterion) | {"ebic": ExtendedBic, "cv": GroupedCv}
-OPTIONS = ("relative", "relax", "serial_ridge", "standardize", "strengths", "tune", "unpenalized")
+OPTIONS = (
+    *("l1_ratios", "relative", "relax", "serial_ridge", "standardize", "strengths", "tune"),
+    "unpenalized",
+)
 
 
 @attrs.frozen(eq=False)
@@ -52,6 +57,8 @@ class Settings:
     unpenalized: tuple[str, ...]
     relax: bool
     serial_ridge: float
+    l1_ratios: tuple[float, ...]
+    """Those among which an elastic net chooses, in falling order."""
 
     @classmethod
     def of(cls, model: Model) -> Settings:
@@ -66,6 +73,7 @@ class Settings:
         listed = np.iterable(names) and all(isinstance(name, str) for name in names)
         _require(listed, "unpenalized", given, "a list of terms, such as ['time', 'arm']")
 
+        ratios = _l1_ratios(given)
         strengths = given.get("strengths", 50)
         tune, tuning = chosen("tune", given.get("tune", "bic"), TUNINGS)
         if penalty is None or penalty.strength is not None:
@@ -82,7 +90,7 @@ class Settings:
             valid = valid and all(is_number(value) and value >= 0 for value in strengths)
             _require(valid, "strengths", given, "a count, or a list of numbers from 0")
             strengths = np.unique(np.asarray(strengths, float))[::-1]
-            tune = tune if len(strengths) > 1 or "tune" in given else ""
+            tune = tune if max(len(strengths), len(ratios)) > 1 or "tune" in given else ""
         return cls(
             penalty,
             tune,
@@ -93,7 +101,23 @@ class Settings:
             tuple(names),
             given.get("relax", False),
             float(ridge),
+            ratios,
         )
+
+    def variants(self) -> list[Settings]:
+        """One for each path."""
+        return [
+            attrs.evolve(self, penalty=ElasticNet(l1_ratio=ratio)) for ratio in self.l1_ratios
+        ] or [self]
+
+
+def _l1_ratios(given: dict[str, Any]) -> tuple[float, ...]:
+    if (ratios := given.get("l1_ratios")) is None:
+        return ()
+    valid = np.ndim(ratios) == 1 and 0 < len(ratios) <= MAX_RATIOS
+    valid = valid and all(is_number(ratio) and 0 <= ratio <= 1 for ratio in ratios)
+    _require(valid, "l1_ratios", given, f"a list of up to {MAX_RATIOS} numbers from 0 to 1")
+    return tuple(sorted(set(map(float, ratios)), reverse=True))
 
 
 def _require(holds: object, key: str, given: dict[str, Any], wanted: str) -> None:
@@ -112,6 +136,10 @@ def _refuse_unused(model: Model, given: dict[str, Any]) -> None:
         raise LongmixError(
             f"{quoted(idle)} would have no effect, since the penalty has a strength. Leave out "
             "one or the other."
+        )
+    if "l1_ratios" in given and model.penalty != ElasticNet():
+        raise LongmixError(
+            "l1_ratios= tunes an elastic net. Give penalty='elastic_net', without arguments."
         )
     if "serial_ridge" in given and not model.structures:
         raise LongmixError("serial_ridge= needs a serial term such as ar1(t | id). Add one.")

@@ -18,6 +18,7 @@ from longmix.results import number
 from longmix.solver import single_threaded_blas
 from longmix_penalties._descent import Goal
 from longmix_penalties._path import Path
+from longmix_penalties._penalties import ElasticNet
 from longmix_penalties._problem import Knot, Problem
 from longmix_penalties._refits import relaxed_fit
 from longmix_penalties._settings import Settings
@@ -38,22 +39,34 @@ class Penalized:
         settings = Settings.of(design.model)
         design = attrs.evolve(design, model=attrs.evolve(design.model, method="ml"))
         with single_threaded_blas():
-            fit, path, cautions = _estimate(design, settings)
+            folds = _folds(design, settings)
+            found = (_estimate(design, own, folds) for own in settings.variants())
+            fit, path, cautions = min(found, key=lambda own: _least(own[1]))
+            fit = relaxed_fit(fit, path) if settings.relax else fit
         fit = attrs.evolve(fit.without_errors(WITHHELD), details={"penalty": path})
         for message in cautions:
             warnings.warn(message, LongmixWarning, stacklevel=5)
         return fit
 
 
-def _estimate(design: Design, settings: Settings) -> tuple[Fit, Path, list[str]]:
+def _least(path: Path) -> float:
+    return float(path.table[path.tune].where(path.table["converged"]).min()) if path.tune else 0.0
+
+
+def _folds(design: Design, settings: Settings) -> Folds | None:
     tuning, validated = settings.tuning, settings.tune == "cv"
     if validated and any(term.procedure for term in design.model.terms):
         raise LongmixError(
             "Smooths that are chosen by cross-validation would nest tune='cv' in their folds. "
             f"Leave them to the marginal likelihood, or else: {INSTEAD}"
         )
-    folds = Folds.of(design, tuning.folds, tuning.seed, instead=INSTEAD) if validated else None
-    problem = Problem(design, settings)
+    return Folds.of(design, tuning.folds, tuning.seed, instead=INSTEAD) if validated else None
+
+
+def _estimate(
+    design: Design, settings: Settings, folds: Folds | None
+) -> tuple[Fit, Path, list[str]]:
+    problem, tuning = Problem(design, settings), settings.tuning
     if not problem.has_likelihood and settings.tune and (not folds or tuning.metric == "loglik"):
         raise LongmixError(
             f"The approximation '{problem.name}' has no likelihood to choose a strength by. Use "
@@ -78,6 +91,10 @@ def _estimate(design: Design, settings: Settings) -> tuple[Fit, Path, list[str]]
         table.at[best, name] = value
 
     cautions, remarks = _remarks(problem, table, best, stopped=stopped, cut=cut)
+    settled = _settled(knots[best]) if settings.tune else {}
+    if isinstance(net := settings.penalty, ElasticNet) and len(ratios := settings.l1_ratios) > 1:
+        table["l1_ratio"], settled["l1_ratios"] = net.l1_ratio, [net.l1_ratio]
+        remarks.append(f"An l1_ratio of {net.l1_ratio:g} was chosen among {len(ratios)}.")
     names, penalty = design.fixed.index, design.model.spec.penalty
     path = Path(
         "" if penalty is None else registry.resolve("penalty", penalty)[0],
@@ -88,10 +105,9 @@ def _estimate(design: Design, settings: Settings) -> tuple[Fit, Path, list[str]]
         0.0 if penalty is None else problem.largest,
         names.delete(problem.columns.free).tolist(),
         [*cautions, *remarks],
-        _settled(knots[best]) if settings.tune else {},
+        settled,
     )
-    fit = problem.fit(knots[best])
-    return relaxed_fit(fit, path) if settings.relax else fit, path, cautions
+    return problem.fit(knots[best]), path, cautions
 
 
 def _settled(knot: Knot) -> dict[str, Any]:
