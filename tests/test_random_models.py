@@ -1,9 +1,10 @@
 """Seeded random models converge with the defaults, to the best optimum that restarts find."""
 
+import numpy as np
 import pytest
 
 import longmix
-from random_models import examine
+from random_models import case, examine
 
 HARD = {
     143: "no noise is left",
@@ -22,6 +23,11 @@ HARD = {
     21342: "a weak latent series is best as an intercept",
     31921: "each pattern of the correlations' signs has an optimum",
     50772: "a faint series alternates beside a nugget",
+    70442: "correlations beyond one at its limit leave the likelihood flat",
+    70485: "a Tweedie's power near 1 has an optimum at each of many dispersions",
+    80622: "rounding fakes a saddle where a precision has no limit",
+    81589: "a censored series lies on a bent ridge",
+    82160: "heavy tails and a small scale are a second optimum",
 }
 
 
@@ -29,6 +35,16 @@ HARD = {
 def test_a_random_model_reaches_its_best_optimum(seed):
     record = examine(seed)
     assert record["outcome"] == "best", record
+
+
+def test_a_fit_that_ends_on_a_singular_covariance_still_has_its_summary():
+    assert examine(81522)["outcome"] == "not converged"
+
+
+def test_a_parameter_far_out_in_its_tail_is_reported_as_unbounded():
+    fit = case(70485).fit()
+    assert "limit of 'power'" in " ".join(fit.warnings)
+    assert np.isnan(fit.solution.family_errors()["power"])
 
 
 @pytest.mark.parametrize("approximation", ["laplace", "pql"])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -18,14 +20,14 @@ PATIENCE = 12  # iterations, before that approximation gives way to differences 
 NEGLIGIBLE = 1e-4  # a gain in -2 log-likelihood that rounding may hide without harm
 LONGEST = 4.0  # step
 TAIL = 1.2  # of the expected gain. On exp(-x) a Newton step gains 1.26 of it
-SAME = (
-    0.1  # in each coordinate, and ten times it in value: a descent this near an optimum ends there
-)
+SAME = 0.1  # in each coordinate: a descent this near a known optimum ends there
+SLIGHT = 0.1  # a gain: a descent that makes no more in PATIENCE steps, but expects 1, is stuck
 DISTINCT = 1e-3  # optima differ by more than this
 REACH = 4.0  # standard errors, were a coordinate the only one
 JUMPS = 0, 8, 24  # random starts, by how many of the two reasons for them hold
 SIMPLIFICATIONS = 10  # in a row
 STALL, STALLED = 4, 1e-7  # Newton steps that gain so little in all only follow the rounding
+LEVEL, FAINT = 1e-3, 0.1  # a curvature against those along the coordinates; the least those count
 
 
 @attrs.frozen(eq=False)
@@ -38,6 +40,7 @@ class Optimum:
 def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
     """Descend from the objective's first start, and from its others if the result is in doubt.
     Where those reach different optima, or the objective is rugged, seeded random starts follow.
+    The best optimum's neighbours come last.
 
     Convergence is judged free of any scale: by what a quadratic model still expects to gain.
     """
@@ -49,21 +52,16 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
             continue
         if not max_iterations or (found.converged and not objective.doubtful(found.point)):
             return found
-        if search.sound is None:
-            search.descend_from(objective.safe_start(x))
-        if search.sound is None:  # no optimum lies between that start and the breakdown
-            return search.best or found
+        if not search.sound and not search.descend_from(objective.safe_start(x)):
+            return search.best or found  # no optimum lies between that start and the breakdown
     if search.best is None:
         raise LongmixError(
             "The model's covariance is singular at every start. Look for rows that are almost "
             "duplicates in time, add nugget=True, or simplify the covariance."
         )
-    rng, turn = np.random.default_rng(0), 0
-    while search.minima and turn < JUMPS[objective.rugged + search.disagrees]:
-        # An optimum may lie so far out in a tail that no jump from it leads elsewhere.
-        centre = search.origin if (turn := turn + 1) % 2 == 0 else search.best.point.x
-        jump = _reach(search.best.point) * rng.standard_normal(len(x))
-        search.descend_from(centre + jump, minima_only=True)
+    if search.minima:
+        for x in itertools.chain(search.jumps(), search.neighbours()):
+            search.descend_from(x, minima_only=True)
     return search.best
 
 
@@ -96,21 +94,40 @@ class _Search:
     def disagrees(self) -> bool:
         return bool(np.ptp([point.value for point in self.minima]) > DISTINCT)
 
-    def descend_from(self, x: Floats, *, minima_only: bool = False) -> None:
-        """A start far afield may find a spike, where a few rows are matched exactly."""
+    def jumps(self) -> Iterator[Floats]:
+        """Random starts about the best optimum, and about its start: it may lie so far out in a
+        tail that no jump from it leads elsewhere.
+        """
+        rng, turn, reach = np.random.default_rng(0), 0, functools.lru_cache(1)(_reach)
+        while (best := self.best) and turn < JUMPS[self._objective.rugged + self.disagrees]:
+            centre = self.origin if (turn := turn + 1) % 2 == 0 else best.point.x
+            yield centre + reach(best.point) * rng.standard_normal(len(centre))
+
+    def neighbours(self) -> Iterator[Floats]:
+        """Those of the best optimum, for as long as they lead to a better one."""
+        value = np.inf
+        while (best := self.best) and best.point.value < value - DISTINCT:
+            value = best.point.value
+            yield from self._objective.neighbours(best.point)
+
+    def descend_from(self, x: Floats, *, minima_only: bool = False) -> bool:
+        """Whether it ends at a sound point. A start far afield may find a spike, where a few rows
+        are matched exactly, and so counts only at a minimum.
+        """
         objective = self._objective
         if x.tobytes() in self._tried or (point := objective.evaluate(x)) is None:
-            return
+            return False
         self._tried.add(x.tobytes())
         found = _simplest(objective, _refined(objective, point, self._max_iterations, self.minima))
         if minima_only and not found.converged:
-            return
+            return False
         if objective.spurious(found.point):
             self._spurious = _better(self._spurious, attrs.evolve(found, converged=False))
-            return
+            return False
         if _better(self.sound, found) is found:
             self.sound, self.origin = found, x
         self.minima += [Point(found.point.x, found.point.value)] * found.converged
+        return True
 
 
 def _better(old: Optimum | None, new: Optimum) -> Optimum:
@@ -188,8 +205,8 @@ def descend(
             return Optimum(point, True, iteration)
         if iteration == max_iterations:
             break
-        stuck = hoped > 1 and len(values) > PATIENCE and values[-PATIENCE] - point.value < SAME
-        lost = len(values) > 3 * PATIENCE and objective.spurious(point)
+        stuck = hoped > 1 and len(values) > PATIENCE and values[-PATIENCE] - point.value < SLIGHT
+        lost = len(values) > (STALL if known else 3 * PATIENCE) and objective.spurious(point)
         if stuck or lost or any(_approaches(point, hoped, other) for other in known):
             return Optimum(point, False, iteration)
 
@@ -207,9 +224,10 @@ def descend(
             del trial  # its rows' memory serves the next
             if gain < tolerance or radius < 1e-10:  # rounding hides whatever is left
                 if not exact:
-                    hoped = TrustRegion(
-                        gradient * units, observed_hessian(objective, point) * square
-                    )(1.0)[1]
+                    hessian = observed_hessian(objective, point)
+                    hoped = TrustRegion(gradient * units, hessian * square)(1.0)[1]
+                # No step has found the fall that a saddle promised, so only the slope counts.
+                hoped = min(hoped, float(np.linalg.norm(gradient * units)))
                 return Optimum(point, hoped < max(NEGLIGIBLE, 100 * tolerance), iteration)
         if ratio > TAIL and (exact or iteration >= PATIENCE // 2):
             trial = _extended(objective, trial, step * units, length)
@@ -225,7 +243,7 @@ def _approaches(point: Point, hoped: float, known: Point) -> bool:
     gap = point.value - known.value
     if hoped < NEGLIGIBLE and -NEGLIGIBLE < gap < DISTINCT:
         return True
-    if not hoped < 1.5 * gap < 10 * SAME:
+    if not hoped < 1.5 * gap < 1:
         return False
     return np.abs(np.tanh(np.abs(point.x)) - np.tanh(np.abs(known.x))).max() < SAME
 
@@ -356,3 +374,18 @@ def inverse_on(hessian: Floats, null: Floats) -> Floats:
         return np.zeros(hessian.shape)
     solved, failed = lapack.dposv(basis.T @ hessian @ basis, basis.T)[1:]
     return np.full(hessian.shape, np.nan) if failed else basis @ solved
+
+
+def estimates_vcov(hessian: Floats, null: Floats, coefficients: int) -> Floats:
+    """From the Hessian of -2 log-likelihood, in which the coefficients come first. Where other
+    parameters lie on a ridge or in a flat tail, they get NaN, and the coefficients keep theirs.
+    """
+    vcov, own = 2 * inverse_on(hessian, null), slice(coefficients)
+    if np.isnan(vcov).any() and np.isfinite(hessian).all():
+        scale = np.maximum(np.abs(hessian.diagonal()), FAINT) ** -0.5
+        values, vectors = np.linalg.eigh(hessian * np.outer(scale, scale))
+        # A bent ridge is convex beside its crest.
+        level = (values < LEVEL) & (np.linalg.norm(vectors[own], axis=0) < LEVEL**0.5)
+        ridges = np.linalg.qr(vectors[:, level] / scale[:, None])[0].T
+        vcov[own, own] = 2 * inverse_on(hessian, np.vstack([null, ridges]))[own, own]
+    return vcov

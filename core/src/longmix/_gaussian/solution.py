@@ -75,8 +75,8 @@ class GaussianSolution(Solution):
         free = ~self.model.covariance.boundary(self.x)
 
         # The coefficients of the orthonormal columns, in units of that root.
-        own = self.model.at(self.x, profiled=False)
-        assert own is not None
+        if (own := self.model.at(self.x, profiled=False)) is None:  # singular but for rounding
+            return np.full((size, size), np.nan), np.zeros((size, p, p))
         standard = np.linalg.inv(own.inverse[:p, :p])
 
         hessian, derivatives = np.zeros((size, size)), np.zeros((size, p, p))

@@ -206,6 +206,10 @@ class Objective(abc.ABC):
         """Whether a doubtful optimum calls for random starts even if all of `starts` agree."""
         return False
 
+    def neighbours(self, point: Point) -> Iterator[Floats]:
+        """Starts that the best optimum itself suggests, tried last where there was doubt."""
+        return iter(())
+
     def spurious(self, point: Point) -> bool:
         """Whether the approximation's own error made this optimum. Any other is then preferred,
         and it does not count as converged.

@@ -167,7 +167,7 @@ class Family(abc.ABC):
         return {}
 
     def further_starts(self, response: Response) -> Sequence[Mapping[str, Any]]:
-        """Values of those along a line, near which the likelihood may have other optima."""
+        """Values of those near which the likelihood may have other optima."""
         return ()
 
     def predictor(self, name: str, response: Response) -> tuple[str, Parameter]:

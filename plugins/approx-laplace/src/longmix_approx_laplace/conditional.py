@@ -8,6 +8,7 @@ give its derivatives in all of phi, however many columns a predictor has.
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -73,7 +74,7 @@ class Conditional:
         self.channels = [slice(j, j + 1) for j in range(self.parameters.size)]
         self.channels += [regression.at for regression in self.regressions]
         self._repeats = 1
-        self._constant: Expansion | None = None
+        self._last: tuple[bytes, Expansion] | None = None
 
     def repeated(self, rows: slice, count: int) -> Self:
         """Some of the rows, each `count` times running: for as many values of eta at once."""
@@ -83,12 +84,12 @@ class Conditional:
             weights=None if self.weights is None else self.weights[at],
             _columns=[columns[rows] for columns in self._columns],
             _repeats=count,
-            _constant=None,
+            _last=None,
         )
         return part
 
     def held(self) -> Self:
-        """For use at a single phi: the density is prepared once, and the gradient in phi is 0."""
+        """For use at a single phi, in which the gradient is then 0."""
         other = copy.copy(self)
         other.channels = []
         return other
@@ -113,15 +114,11 @@ class Conditional:
         own = self.parameters.at_limit(np.zeros(self.parameters.size))
         return np.pad(own, (0, self.size - len(own)))
 
-    def further_starts(self, eta: Floats) -> list[tuple[float, Floats]]:
-        """The log density and phi of those that the family names, where they beat both their
-        neighbours; the best first. There are none where a formula takes a parameter's place.
-        """
+    @functools.cached_property
+    def peaks(self) -> list[Floats]:
+        """The family's further starts; none where a formula takes a parameter's place."""
         named = () if self.regressions else self.family.further_starts(self.response)
-        starts = [self.parameters.coordinates(values) for values in named]
-        values = [-np.inf, *(self.at(phi)(eta, 0)[0].sum() for phi in starts), -np.inf]
-        peaks = [j for j in range(len(starts)) if values[j + 1] >= max(values[j : j + 3])]
-        return sorted(((values[j + 1], starts[j]) for j in peaks), key=lambda peak: -peak[0])
+        return [self.parameters.coordinates(values) for values in named]
 
     def columns(self, channel: int) -> Floats:
         """The derivative of a channel's number on each row in its coordinates."""
@@ -177,8 +174,8 @@ class Conditional:
 
     def at(self, phi: Floats, nudges: Mapping[int, float] | None = None) -> Expansion:
         """The rows' log densities and their derivatives, as a function of eta."""
-        if self._constant is not None:
-            return self._constant
+        if not nudges and (last := self._last) and last[0] == phi.tobytes():
+            return last[1]
         arguments, weights = self.arguments(phi, nudges)
         plain = self.density(arguments)
 
@@ -186,7 +183,8 @@ class Conditional:
             return tuple(term * weights for term in plain(eta, order))  # type: ignore[operator]
 
         expand = plain if weights is None else weighted
-        self._constant = None if self.channels else expand
+        if not nudges:  # a search for the latent terms asks many times
+            self._last = phi.tobytes(), expand
         return expand
 
     def entries(self, phi: Floats) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -31,7 +32,8 @@ SMALL = 1e-2  # a family's coordinate under this may belong at zero
 REUSED = 0.03  # within this distance, an approximate Hessian serves again
 DISTANT, RUNAWAY = 8.0, 16.0  # of a family's coordinate from its start; the latter, to infinity
 SHARPEST = 1e10  # times the rows' curvature at that start
-PEAKS, RIVAL = 3, 3.0  # how many of a family's further starts count, and within what log density
+PEAKS, RIVAL = 6, 3.0  # how many of a family's further starts count, and within what log density
+SPARSE = 10  # rows for each parameter
 STAGES = 6
 FAR = 20.0  # beyond this size of eta, steps grow with it
 
@@ -175,8 +177,6 @@ class Marginal(Objective):
             yield rescale(others[0], 1.8), (sharp := sharp_start(self, beta))
             # Where a simpler family is the limit, an optimum there may lie behind a hump.
             yield rescale(first, 1.8), np.where(self.conditional.limited(), SMALL * sharp, sharp)
-        for _, own in self.conditional.further_starts(self.near.eta)[:PEAKS] if self.near else ():
-            yield first, own
 
     def mode(self, fixed: Floats, theta: Floats, phi: Floats, near: Mode | None) -> Mode | None:
         """The most probable latent terms."""
@@ -291,15 +291,29 @@ class Marginal(Objective):
                 yield limited
 
     def doubtful(self, point: Point) -> bool:
-        if self.covariance.doubtful(point.x[self.theta], self.design.n_obs):
+        if self.rugged or self.covariance.doubtful(point.x[self.theta], self.design.n_obs):
             return True
-        if not (peaks := self.conditional.further_starts(eta := point.state.mode.eta)):
+        if not (peaks := self.conditional.peaks):
             return False
-        return peaks[0][0] > self.conditional.at(point.x[self.phi])(eta, 0)[0].sum() - RIVAL
+        at, eta = self.conditional.at, point.state.mode.eta
+        least = at(point.x[self.phi])(eta, 0)[0].sum() - RIVAL
+        return any(at(phi)(eta, 0)[0].sum() > least for phi in peaks)
+
+    def neighbours(self, point: Point) -> Iterator[Floats]:
+        """The likeliest of the family's further starts, with the other estimates kept; and again
+        with less spread in a serial term, which may have taken the family's.
+        """
+        for factor in (1.0, 0.7) if self.covariance.processes else (1.0,):
+            theta = self.covariance.rescale(point.x[self.theta], factor)
+            starts = (np.r_[point.x[self.beta], theta, phi] for phi in self.conditional.peaks)
+            points = filter(None, (self.evaluate_near(x, point.state.mode) for x in starts))
+            yield from (own.x for own in heapq.nsmallest(PEAKS, points, lambda own: own.value))
 
     @property
     def rugged(self) -> bool:
-        return self.covariance.rugged(self.design.n_obs)
+        """On few rows a family's own parameters can also trade places, as a scale and tails do."""
+        rows, rivals = self.design.n_obs, self.conditional.parameters.size == 2
+        return self.covariance.rugged(rows) or (rivals and rows <= SPARSE * self.phi.stop)
 
     def breakdown(self, point: Point) -> str | None:
         """Why the approximation's own error made this optimum, if it did."""

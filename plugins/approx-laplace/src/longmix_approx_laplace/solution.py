@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from longmix.design import Design
 from longmix.errors import LongmixError
 from longmix.interfaces import Point, Solution
-from longmix.optimize import differences, inverse_on, null_space
+from longmix.optimize import differences, estimates_vcov, null_space
 from longmix.parameters import Floats, root_of
 from longmix.solver import Posterior, Solver, single_threaded_blas
 from longmix_approx_laplace import cautions
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from longmix_approx_laplace.marginal import Marginal
     from longmix_approx_laplace.mode import Mode
 
-
-LEVEL = 1e-3  # a curvature, against those along the coordinates
+TAIL, TINY = 6.0, 1e-6  # a family's coordinate; and the most that is left of its slope there
 
 
 @attrs.define(eq=False, slots=False, kw_only=True)
@@ -123,14 +122,21 @@ class GeneralizedSolution(Solution):
 
     @functools.cached_property
     def _family_jacobian(self) -> Floats:
+        """Far out in a tail a slope rounds to 0, so its direction is taken nearer in."""
+        jacobian = self._family_slopes(self.phi)
+        if (lost := ~jacobian.any(axis=1)).any():
+            jacobian[lost] = TINY * self._family_slopes(self.phi.clip(-TAIL, TAIL))[lost]
+        return jacobian
+
+    def _family_slopes(self, at: Floats) -> Floats:
         def entries(phi: Floats) -> Floats:
             return np.array(list(self.model.conditional.entries(phi).values()))
 
         jacobian = np.zeros((len(self.family_parameters), len(self.point.x)))
-        if len(self.phi):
+        if len(at):
             # Off centre, since a parameter at its limit may be even in its coordinate.
             with np.errstate(all="ignore"):
-                slopes = differences(entries, self.phi + 1e-9, np.full(len(self.phi), 1e-6))
+                slopes = differences(entries, at + 1e-9, np.full(len(at), 1e-6))
             jacobian[:, self.model.phi] = np.nan_to_num(slopes.T)
             in_level = jacobian[:, self.model.phi] @ self.model.translation
             jacobian[:, self.model.beta] = np.outer(in_level, self.model.centre)
@@ -162,10 +168,7 @@ class GeneralizedSolution(Solution):
         with single_threaded_blas():
             hessian = self.hessian(free)
         null = np.vstack([null, self.runaway])[:, free]
-        covariance[np.ix_(free, free)] = 2 * inverse_on(hessian, null)
-        if np.isnan(covariance).any() and len(ridges := _ridges(hessian, model.beta.stop)):
-            inverse = inverse_on(hessian, np.vstack([null, ridges]))
-            covariance[model.beta, model.beta] = 2 * inverse[model.beta, model.beta]
+        covariance[np.ix_(free, free)] = estimates_vcov(hessian, null, model.beta.stop)
         return covariance
 
     def vcov(self) -> Floats:
@@ -279,19 +282,6 @@ class GeneralizedSolution(Solution):
             "for its size, as with short binary series or large variances, and variances usually "
             f"come out too small. {cautions.remedy(self.model)}"
         ]
-
-
-def _ridges(hessian: Floats, coefficients: int) -> Floats:
-    """Rows whose products with x, if held, stop it moving along the level directions in which the
-    coefficients, which come first, stay.
-    """
-    if not (np.isfinite(hessian).all() and hessian.diagonal().all()):
-        return np.empty((0, len(hessian)))
-    scale = np.abs(hessian.diagonal()) ** -0.5
-    values, vectors = np.linalg.eigh(hessian * np.outer(scale, scale))
-    level = (values > -10 * LEVEL) & (values < LEVEL)  # a bent ridge is convex beside its crest
-    level &= np.linalg.norm(vectors[:coefficients], axis=0) < LEVEL**0.5
-    return np.linalg.qr(vectors[:, level] / scale[:, None])[0].T
 
 
 def _rebuilt(model: Marginal, x: Floats) -> Solution:

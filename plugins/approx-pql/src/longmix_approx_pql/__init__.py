@@ -38,7 +38,7 @@ class Working(Conditional):
     anchor: Floats | None = None
 
     def at(self, phi: Floats, nudges: Any = None) -> Expansion:
-        self._constant = None  # the anchor may have moved
+        self._last = None  # the anchor may have moved
         return super().at(phi, nudges)
 
     def density(self, arguments: dict[str, Any]) -> Expansion:

@@ -12,7 +12,7 @@ import numpy as np
 from longmix import LongmixError
 from longmix.design import Design
 from longmix.interfaces import Point, Solution
-from longmix.optimize import inverse_on, null_space
+from longmix.optimize import estimates_vcov, null_space
 from longmix.parameters import Floats, root_of
 from longmix.solver import Factor, Posterior, Solver, single_threaded_blas
 from longmix_censoring import draw_between
@@ -127,7 +127,8 @@ class GenzSolution(Solution):
             rows = np.array([gradient(x + step) - centre for step in STEP * np.eye(len(x))[free]])
         if model.parameters.size and free[-1]:  # the gradient in df is itself a difference
             rows[:-1, -1], rows[-1, -1] = rows[-1, :-1], self.point.state.df_curvature * STEP
-        vcov[np.ix_(free, free)] = 2 * inverse_on((rows + rows.T) / (2 * STEP), null[:, free])
+        hessian = (rows + rows.T) / (2 * STEP)
+        vcov[np.ix_(free, free)] = estimates_vcov(hessian, null[:, free], len(self.coef))
         return vcov
 
     def vcov(self) -> Floats:

@@ -18,6 +18,7 @@ from longmix_families import Poisson
 from longmix_families.base import Natural, log_probability
 
 LOWEST, HIGHEST = 1.01, 1.99  # nearer to 1 the density has a spike at each multiple of phi
+SPIKY = {1.011: 300, 1.06: 80}  # powers, and how many values of phi resolve their spikes
 FEW_AMOUNTS = 300
 REACH = 8.0  # standard deviations of the number of terms
 
@@ -25,6 +26,13 @@ REACH = 8.0  # standard deviations of the number of terms
 def _valid_power(instance: object, attribute: object, power: float | None) -> None:
     if power is not None and not (isinstance(power, float) and LOWEST <= power <= HIGHEST):
         raise ValueError(f"power must be from {LOWEST} to {HIGHEST}, or None to estimate it")
+
+
+def _saturated(events: Floats, power: float) -> Floats:
+    """log(y f(y)) at the mean y, which these mean numbers of terms add up to."""
+    out, shape = np.empty(events.shape), (2 - power) / (power - 1)
+    check(lib.lmx_tweedie_saturated(out.size, shape, pointer(events), pointer(out), thread_count()))
+    return out
 
 
 @attrs.frozen
@@ -50,11 +58,19 @@ class Tweedie(Natural):
         return {"phi": self.predictor("dispersion", response)[1], **power}
 
     def further_starts(self, response: Response) -> Sequence[Mapping[str, Any]]:
-        """Near a power of 1, a few amounts may by chance lie close to the multiples of some phi."""
+        """Near a power of 1, a few amounts may by chance lie close to the multiples of some phi.
+        There the density exceeds its saddlepoint approximation, whatever the means.
+        """
         if self.power or np.count_nonzero(values := response.values) > FEW_AMOUNTS:
             return ()
-        grid = np.geomspace(0.05, 1.5, 30) * values.var() / values.mean()
-        return [{"power": 1.02, "phi": phi} for phi in grid]
+        starts = []
+        for p, points in SPIKY.items():
+            grid = np.geomspace(0.003, 1.5, points) * values.var() / values.mean() ** p
+            events = values[values > 0] ** (2 - p) / ((2 - p) * grid[:, None])
+            excess = (_saturated(events, p) - np.log(events) / 2).sum(axis=1)
+            peaks = excess[1:-1] > np.maximum(excess[:-2], excess[2:]) + 1e-3
+            starts += [{"power": p, "phi": phi} for phi in grid[1:-1][peaks]]
+        return starts
 
     def predictor(self, name: str, response: Response) -> tuple[str, Parameter]:
         mean, variance = float(response.values.mean()), float(response.values.var())
@@ -85,13 +101,7 @@ class Tweedie(Natural):
         anchor = np.log(np.where(positive, values, 1.0))
         size = np.exp((2 - p) * anchor) / phi
         events, constant = size[positive] / (2 - p), -size / (2 - p)
-        out, shape = np.empty(len(events)), (2 - p) / (p - 1)
-        check(
-            lib.lmx_tweedie_saturated(
-                len(out), shape, pointer(events), pointer(out), thread_count()
-            )
-        )
-        constant[positive] = out - anchor[positive]
+        constant[positive] = _saturated(events, p) - anchor[positive]
         observed = size * positive
 
         def expand(psi: Floats, order: int) -> tuple[Floats, ...]:
