@@ -87,3 +87,16 @@ def test_the_curvature_in_a_dispersion_follows_the_mode(seed):
     step = 0.02 * np.eye(len(free))[-1]
     values = [model.evaluate(fit.coordinates + h * step).value for h in (-1, 0, 1)]
     assert found == pytest.approx(np.diff(values, 2)[0] / 0.02**2, rel=0.02)
+
+
+def test_quadrature_leaves_a_cusp_that_its_coarsest_rule_made():
+    """A zero-inflated subject's mode can be flat, which misplaces the nodes."""
+    model = case(5159)
+    options = model.options | {"method": None}
+    fit = quietly("y ~ 1 + (1 + time | id)", model.data, **options)
+    assert fit.approximation == "agq"
+    assert fit.converged
+    fine = quietly(
+        "y ~ 1 + (1 + time | id)", model.data, **options | {"approximation": "agq(nodes=41)"}
+    )
+    assert fit.loglik == pytest.approx(fine.loglik, abs=1e-3)

@@ -28,6 +28,7 @@ HARD = {
     80622: "rounding fakes a saddle where a precision has no limit",
     81589: "a censored series lies on a bent ridge",
     82160: "heavy tails and a small scale are a second optimum",
+    84593: "PQL converges only from a later start",
 }
 
 

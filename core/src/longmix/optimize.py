@@ -48,6 +48,8 @@ def minimize(objective: Objective, max_iterations: int = 200) -> Optimum:
     for x in objective.starts():
         first = search.best is None
         search.descend_from(x)
+        if search.sound and search.sound.converged and not objective.comparable:
+            return search.sound
         if not first or (found := search.best) is None:
             continue
         if not max_iterations or (found.converged and not objective.doubtful(found.point)):
@@ -124,7 +126,7 @@ class _Search:
         if objective.spurious(found.point):
             self._spurious = _better(self._spurious, attrs.evolve(found, converged=False))
             return False
-        if _better(self.sound, found) is found:
+        if _better(self.sound, found) is found or (found.converged and not objective.comparable):
             self.sound, self.origin = found, x
         self.minima += [Point(found.point.x, found.point.value)] * found.converged
         return True
@@ -142,14 +144,16 @@ def _refined(
 ) -> Optimum:
     """Descend again for as long as the objective refines itself and the optimum then moves.
 
-    So too after a stall: a rule that was chosen at a distant start can be its cause.
+    So too after a stall, of which a coarse rule can be the cause; and from the first point anew if
+    that rule has broken down, since a cusp that it made can hold finer ones too.
     """
     found = descend(objective, point, max_iterations, known)
     steps = found.iterations
     for _ in range(max_iterations + 1):
+        anew = not found.converged and objective.spurious(found.point)
         if not (found.converged or steps < max_iterations) or not objective.refine(found.point):
             return found
-        if (start := objective.evaluate(found.point.x)) is None:
+        if (start := objective.evaluate((point if anew else found.point).x)) is None:
             break
         steps = (further := descend(objective, start, max_iterations)).iterations
         found = attrs.evolve(further, iterations=found.iterations + steps)

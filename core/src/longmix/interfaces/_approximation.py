@@ -170,6 +170,8 @@ class Objective(abc.ABC):
 
     tolerance: float = 1e-8
     """The optimizer stops where it expects to gain less than this."""
+    comparable: bool = True
+    """Whether descents' values compare. If not, the first that converges is the result."""
 
     @abc.abstractmethod
     def starts(self) -> Iterator[Floats]:

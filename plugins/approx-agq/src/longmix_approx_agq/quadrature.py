@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 
 from longmix.design import Design
 from longmix.errors import LongmixError, counted
-from longmix.interfaces import ModelKind
+from longmix.interfaces import ModelKind, Point
 from longmix.parameters import Floats
 from longmix.solver import Solver
 from longmix_approx_laplace import (
@@ -155,6 +155,11 @@ class Adaptive(Quadrature):
     @property
     def likelihood(self) -> str:
         return f"log-likelihood (quadrature, {counted(self.nodes, 'node')})"
+
+    def spurious(self, point: Point) -> bool:
+        """The ladder's first rule is near enough to Laplace's to share its faults."""
+        coarsest = not self.given and self.nodes < max(self.ladder[:2])
+        return bool(Marginal.breakdown(self, point) if coarsest else self.breakdown(point))
 
     def _adder(self, subjects: slice, values: Floats | None = None) -> Any:
         """The sparse matrix that sums some subjects' rows, each times a value."""

@@ -81,6 +81,7 @@ class QuasiLikelihood(Marginal):
     """The likelihood of the working model. At its optimum, `refine` moves the anchor."""
 
     solution_type: ClassVar = QuasiSolution
+    comparable = False  # each descent ends in a working model of its own
     bias = "It shrinks variances and coefficients, most for binary data and small counts."
 
     def __init__(self, design: Design, solver: Solver | None = None) -> None:
@@ -135,9 +136,6 @@ class QuasiLikelihood(Marginal):
         """Anchored at its own estimates, so that a loaded or pickled fit is the same."""
         self._linearize(*self.split(point.x), point.state.mode)
         return super().solution(self.evaluate(point.x) or point)
-
-    def doubtful(self, point: Point) -> bool:
-        return False  # the values of different working models cannot be compared
 
     def breakdown(self, point: Point) -> str | None:
         return None  # the working model is normal
