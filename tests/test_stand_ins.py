@@ -66,6 +66,14 @@ def test_a_saved_fit_still_says_so(pairs, rows, tmp_path):
     assert (loaded.approximation, loaded.warnings) == ("agq", fit.warnings)
 
 
+@pytest.mark.parametrize("method", ["score", "likelihood_ratio"])
+def test_the_screen_uses_the_stand_in(pairs, method):
+    fit = warned(FORMULA, pairs, family="binomial", screen=method)[0]
+    exact = longmix.fit(FORMULA, pairs, family="binomial", approximation="agq", screen=method)
+    assert fit.details["screen"].table.equals(exact.details["screen"].table)
+    assert (fit.approximation, fit.loglik) == ("agq", exact.loglik)
+
+
 @pytest.mark.parametrize("options", [{"penalty": "ridge(0.1)"}, {"check_assumptions": True}])
 def test_penalties_and_checks_use_the_stand_in(pairs, options):
     fit, messages = warned(FORMULA, pairs, family="binomial", **options)

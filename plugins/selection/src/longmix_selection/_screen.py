@@ -15,7 +15,7 @@ from longmix import Fit, LongmixError, LongmixWarning, registry
 from longmix.design import Design, build
 from longmix.errors import filtered, quoted
 from longmix.parameters import Floats
-from longmix.results import Section, estimate, number
+from longmix.results import Section, estimate, number, with_stand_in
 from longmix.solver import single_threaded_blas
 from longmix.spec import Model, Spec, choose_approximation
 from longmix_resampling import (
@@ -66,7 +66,7 @@ class Method(abc.ABC):
         return f"nonlinear({predictor}{f', knots={self.knots}' if self.knots else ''})"
 
     @abc.abstractmethod
-    def test(self, base: Design, terms: Sequence[str]) -> list[dict[str, Any]]:
+    def test(self, null: Fit, terms: Sequence[str]) -> list[dict[str, Any]]:
         """A row of the table for each term that might be added."""
 
 
@@ -79,7 +79,17 @@ def _extended(design: Design, terms: Sequence[str]) -> Design:
 def _plain_fit(design: Design) -> Fit:
     engine = choose_approximation(design.model.spec.approximation, design.kind)
     with filtered("ignore"):
-        return converged(estimate(design, *engine))
+        return estimate(design, *engine)
+
+
+def _null_fit(design: Design) -> Fit:
+    fit = with_stand_in(_plain_fit(design), design)
+    if fit.replaced and "likelihood-ratio" not in fit.engine.inference:
+        raise LongmixError(
+            "The screen needs a likelihood, but the default approximation breaks down here, and "
+            f"'{fit.approximation}' has none. Screen a simpler covariance, or add s(x) yourself."
+        )
+    return converged(fit)
 
 
 @attrs.frozen
@@ -104,14 +114,14 @@ class Score(Method):
             blocks.append(np.column_stack([matrix.columns[j] for j in own]))
         return blocks
 
-    def test(self, base: Design, terms: Sequence[str]) -> list[dict[str, Any]]:
+    def test(self, null: Fit, terms: Sequence[str]) -> list[dict[str, Any]]:
         if (self.resamples + 1) * self.level < 1:
             raise LongmixError(
                 f"{self.resamples} resamples cannot reach level={self.level}. Use at least "
                 f"{int(np.ceil(1 / self.level)) - 1}."
             )
-        clusters, rng = clusters_of(base), generator(self.seed)
-        scores = efficient_scores(_plain_fit(base), self._blocks(base, terms), clusters)
+        clusters, rng = clusters_of(null.design), generator(self.seed)
+        scores = efficient_scores(null, self._blocks(null.design, terms), clusters)
         tests = [Statistic(own, self.spline == "pspline") for own in scores if own.size]
         rows = iter(max_t(tests, clusters.max() + 1, self.resamples, rng) if tests else ())
         spanned = {"failure": "The model already holds this curve."}
@@ -127,14 +137,14 @@ class LikelihoodRatio(Method):
     n_jobs: int | None = None
     progress: bool = True
 
-    def test(self, base: Design, terms: Sequence[str]) -> list[dict[str, Any]]:
+    def test(self, null: Fit, terms: Sequence[str]) -> list[dict[str, Any]]:
         from scipy.special import chdtrc
 
-        null = _plain_fit(base)
+        base = null.design
         loglik, rank, smooth = null.loglik, base.basis.rank, self.spline == "pspline"
 
         def ratio(term: str, _: np.random.Generator) -> dict[str, Any]:
-            fit = _plain_fit(_extended(base, [term]))
+            fit = converged(_plain_fit(_extended(base, [term])))
             statistic, df = max(2 * (fit.loglik - loglik), 0.0), fit.design.basis.rank - rank
             if smooth:  # one variance, on its boundary under the null
                 from longmix_smooths import smooth_table
@@ -205,7 +215,7 @@ def _screen(design: Design, name: str, method: Method) -> Screen:
         base = _extended(base, [])
     terms = {key: method.term(text) for key, text in candidates(base, method.predictors).items()}
     with single_threaded_blas():
-        rows = method.test(base, list(terms.values())) if terms else []
+        rows = method.test(_null_fit(base), list(terms.values())) if terms else []
     index = pd.Index(list(terms), name="predictor")
     table = pd.DataFrame(rows, index, COLUMNS, dtype=float)
     table["selected"] = table["adjusted_p"] <= method.level
