@@ -29,6 +29,7 @@ HARD = {
     81589: "a censored series lies on a bent ridge",
     82160: "heavy tails and a small scale are a second optimum",
     84593: "PQL converges only from a later start",
+    86416: "a series has vanished, but a faint one that alternates is better",
 }
 
 
@@ -38,8 +39,9 @@ def test_a_random_model_reaches_its_best_optimum(seed):
     assert record["outcome"] == "best", record
 
 
-def test_a_fit_that_ends_on_a_singular_covariance_still_has_its_summary():
-    assert examine(81522)["outcome"] == "not converged"
+@pytest.mark.parametrize("seed", [81522, 86555])
+def test_a_likelihood_without_a_maximum_is_reported_with_a_summary(seed):
+    assert examine(seed)["outcome"] == "not converged"
 
 
 def test_a_parameter_far_out_in_its_tail_is_reported_as_unbounded():

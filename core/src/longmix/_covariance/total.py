@@ -21,7 +21,9 @@ from longmix.parameters import EDGE, Floats
 MAX_PARAMETERS = 2_500
 FEW_ROWS = 3_000
 RUGGED_ROWS, RUGGED_LATENT_ROWS = 20, 40  # for each parameter
+HANDFUL = 15
 SMALL = 1e-2  # an SD's coordinate under this may belong at zero
+SHAPES = (-3.0, -1.0, 1.0, 3.0)  # coordinates that span a correlation's range
 VANISHED = 1e-4  # a visit's SD this far below the residual SD counts as zero
 
 
@@ -186,6 +188,17 @@ class Covariance:
                 yield limited
         yield from self._without_small(theta)
 
+    def revivals(self, theta: Floats, rows: int) -> Iterator[Floats]:
+        """A serial term without variance has any shape, and with one of them a little may help."""
+        for process in self.processes if rows <= FEW_ROWS else ():
+            if process.heterogeneous or not process.shape.size:
+                continue
+            for stratum in np.flatnonzero(theta[process.scale.at] == 0):
+                for shape in SHAPES:
+                    process.coordinates(other := theta.copy())[stratum] = shape
+                    other[process.scale.at][stratum] = 10 * SMALL
+                    yield other
+
     def just_inside(self, theta: Floats) -> Floats:
         """theta with the correlations that are at a limit no nearer to it than they need be."""
         inside = theta.copy()
@@ -237,11 +250,14 @@ class Covariance:
 
     def rugged(self, rows: int) -> bool:
         """Whether so few rows inform a serial term that optima may lie anywhere. One without a
-        rival has shown several only where two coordinates can make a cycle or a moving average.
+        rival has shown several only where two coordinates can make a cycle or a moving average,
+        or where more rest on a handful of rows at each visit.
         """
         each = RUGGED_ROWS if self.residual_scales else RUGGED_LATENT_ROWS
         cycles = any(process.shape.size == 2 for process in self.processes)
-        return (self._has_rival or cycles) and rows <= each * self.size
+        visits = [len(own.block.times.distinct) for own in self.processes if own.shape.size > 2]
+        sparse = rows <= HANDFUL * max(visits, default=0)
+        return (self._has_rival or cycles or sparse) and rows <= each * self.size
 
     def singular(self, theta: Floats) -> bool:
         """Whether theta is on a boundary, other than that where a smooth is a straight line."""

@@ -78,6 +78,9 @@ class Deviance(Objective):
     def doubtful(self, point: Point) -> bool:
         return self.covariance.doubtful(point.x, self.likelihood.design.n_obs)
 
+    def neighbours(self, point: Point) -> Iterator[Floats]:
+        return self.covariance.revivals(point.x, self.likelihood.design.n_obs)
+
     @property
     def rugged(self) -> bool:
         return self.covariance.rugged(self.likelihood.design.n_obs)

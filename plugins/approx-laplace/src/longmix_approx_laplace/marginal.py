@@ -300,9 +300,11 @@ class Marginal(Objective):
         return any(at(phi)(eta, 0)[0].sum() > least for phi in peaks)
 
     def neighbours(self, point: Point) -> Iterator[Floats]:
-        """The likeliest of the family's further starts, with the other estimates kept; and again
-        with less spread in a serial term, which may have taken the family's.
+        """Also the likeliest of the family's further starts, with the other estimates kept; and
+        again with less spread in a serial term, which may have taken the family's.
         """
+        for theta in self.covariance.revivals(point.x[self.theta], self.design.n_obs):
+            yield np.r_[point.x[self.beta], theta, point.x[self.phi]]
         for factor in (1.0, 0.7) if self.covariance.processes else (1.0,):
             theta = self.covariance.rescale(point.x[self.theta], factor)
             starts = (np.r_[point.x[self.beta], theta, phi] for phi in self.conditional.peaks)

@@ -230,6 +230,11 @@ class GenzObjective(Objective):
         rows, theta = self.design.n_obs, point.state.moments.state.factor.theta
         return rows <= FEW_ROWS and self.covariance.doubtful(theta, rows)
 
+    def neighbours(self, point: Point) -> Iterator[Floats]:
+        width = self.columns.shape[1]
+        beta, theta, own = np.split(point.x, [width, width + self.covariance.size])
+        return (np.r_[beta, x, own] for x in self.covariance.revivals(theta, self.design.n_obs))
+
     @property
     def rugged(self) -> bool:
         return self.covariance.rugged(self.design.n_obs)
