@@ -30,6 +30,7 @@ HARD = {
     82160: "heavy tails and a small scale are a second optimum",
     84593: "PQL converges only from a later start",
     86416: "a series has vanished, but a faint one that alternates is better",
+    100089: "a descent passes near a known optimum on its way to a better one",
 }
 
 
@@ -39,8 +40,8 @@ def test_a_random_model_reaches_its_best_optimum(seed):
     assert record["outcome"] == "best", record
 
 
-@pytest.mark.parametrize("seed", [81522, 86555])
-def test_a_likelihood_without_a_maximum_is_reported_with_a_summary(seed):
+@pytest.mark.parametrize("seed", [81522, 86555, 100718])
+def test_a_search_that_cannot_end_is_reported_with_a_summary(seed):
     assert examine(seed)["outcome"] == "not converged"
 
 

@@ -249,7 +249,7 @@ def _approaches(point: Point, hoped: float, known: Point) -> bool:
         return True
     if not hoped < 1.5 * gap < 1:
         return False
-    return np.abs(np.tanh(np.abs(point.x)) - np.tanh(np.abs(known.x))).max() < SAME
+    return 2 * np.ptp(np.tanh(np.abs([point.x, known.x]) / 2), axis=0).max() < SAME
 
 
 def _extended(objective: Objective, point: Point, step: Floats, length: float) -> Point:

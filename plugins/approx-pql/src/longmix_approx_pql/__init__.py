@@ -135,6 +135,8 @@ class QuasiLikelihood(Marginal):
     def solution(self, point: Point) -> GeneralizedSolution:
         """Anchored at its own estimates, so that a loaded or pickled fit is the same."""
         self._linearize(*self.split(point.x), point.state.mode)
+        if self._working.anchor is None:  # the search has failed, and left no mode
+            self._working.anchor = point.state.mode.eta
         return super().solution(self.evaluate(point.x) or point)
 
     def breakdown(self, point: Point) -> str | None:
