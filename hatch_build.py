@@ -23,7 +23,7 @@ BUNDLE = "longmix_bundled"
 
 
 def read_project(folder: Path) -> dict[str, Any]:
-    return tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    return tomllib.loads((folder / "pyproject.toml").read_text())["project"]
 
 
 def plugin_projects() -> dict[Path, dict[str, Any]]:
@@ -45,7 +45,7 @@ def compile_kernels(folder: Path) -> Path:
     headers = [file.relative_to(source).as_posix() for file in (source / "longmix.h", *owned)]
     ffi = FFI()
     for header in headers:
-        lines = (source / header).read_text(encoding="utf-8").splitlines()
+        lines = (source / header).read_text().splitlines()
         ffi.cdef("\n".join(line for line in lines if not line.startswith("#")))
     windows = sys.platform == "win32"
     unix = ["-std=gnu11", "-O3", "-g0", "-fno-math-errno", "-fvisibility=hidden", "-Wno-psabi"]
@@ -59,7 +59,7 @@ def compile_kernels(folder: Path) -> Path:
         libraries=[] if windows else ["m", "pthread"],
         extra_compile_args=(["/std:c11", "/O2"] if windows else unix)
         + os.environ.get("CFLAGS", "").split(),
-        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        define_macros=[("Py_LIMITED_API", "0x030F0000")],
     )
     return Path(ffi.compile(str(folder), target="_native.pyd" if windows else "_native.abi3.so"))
 
@@ -101,10 +101,10 @@ class Build(BuildHookInterface):
             for folder, plugin in plugins.items()
             for name in entry_points(plugin)
         }
-        catalogue.write_text(json.dumps(folders), encoding="utf-8")
+        catalogue.write_text(json.dumps(folders))
         generated = [compile_kernels(self.scratch / "csrc"), catalogue]
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data.update(pure_python=False, tag=f"cp311-abi3-{platform}")
+        build_data.update(pure_python=False, tag=f"cp315-abi3-{platform}")
 
         bundled = [folder / "src" for folder in plugins] if self.config["bundle"] else []
         path_file = self.scratch / f"{BUNDLE}.pth"
@@ -112,7 +112,7 @@ class Build(BuildHookInterface):
             for file in generated:
                 (PACKAGE / file.name).unlink(missing_ok=True)  # a running process keeps its copy
                 shutil.copy(file, PACKAGE)
-            path_file.write_text("".join(f"{folder}\n" for folder in bundled), encoding="utf-8")
+            path_file.write_text("".join(f"{folder}\n" for folder in bundled))
             build_data["force_include_editable"][str(path_file)] = path_file.name
             return
 
@@ -122,7 +122,7 @@ class Build(BuildHookInterface):
         # installation and removal of the same plugin.
         include.update({str(folder): BUNDLE for folder in bundled})
         if bundled:
-            path_file.write_text(f"{BUNDLE}\n", encoding="utf-8")
+            path_file.write_text(f"{BUNDLE}\n")
             include[str(path_file)] = path_file.name
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

@@ -9,7 +9,7 @@ BUNDLE = pages.ROOT / "examples" / "lab-bundle"
 
 
 def project(folder):
-    return tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    return tomllib.loads((folder / "pyproject.toml").read_text())["project"]
 
 
 def test_it_leaves_no_package_of_ours_to_be_looked_up_by_name():

@@ -128,7 +128,7 @@ def test_a_report(run, tmp_path):
     if not longmix.registry.exists("display", "report"):
         pytest.skip("the report is not installed")
     assert run("fit", "a.csv", FORMULA, "--report", "a.html").status == 0
-    assert "arm[T.placebo]" in (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert "arm[T.placebo]" in (tmp_path / "a.html").read_text()
 
 
 def test_rank(run):

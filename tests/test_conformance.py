@@ -9,11 +9,11 @@ import longmix
 
 ROOT = Path(__file__).parents[1]
 PLUGINS = {
-    file.parent: tomllib.loads(file.read_text(encoding="utf-8"))["project"].get("entry-points", {})
+    file.parent: tomllib.loads(file.read_text())["project"].get("entry-points", {})
     for file in sorted(ROOT.glob("plugins/*/pyproject.toml"))
 }
 TESTS = {
-    folder: "".join(file.read_text(encoding="utf-8") for file in folder.glob("tests/test_*.py"))
+    folder: "".join(file.read_text() for file in folder.glob("tests/test_*.py"))
     for folder in PLUGINS
 }
 ENTRIES = [entry for entry in longmix.registry.installed() if entry.distribution == "longmix"]

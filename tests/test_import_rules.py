@@ -13,7 +13,7 @@ PLUGINS = sorted(file.parent for file in ROOT.glob("plugins/*/pyproject.toml"))
 
 def imports(folder):
     for file in (folder / "src").rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
@@ -26,7 +26,7 @@ def test_the_core_imports_no_plugin():
 
 @pytest.mark.parametrize("folder", PLUGINS, ids=lambda folder: folder.name)
 def test_a_plugin_imports_public_names_of_what_it_declares(folder):
-    project = tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
     extras = [item for own in project.get("optional-dependencies", {}).values() for item in own]
     declared = {re.match(r"[\w-]+", item)[0] for item in project["dependencies"] + extras}
     assert "longmix" in declared

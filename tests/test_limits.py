@@ -20,7 +20,7 @@ from longmix_resampling import bootstrap
 from longmix_smooths import curve
 
 PAGE = Path(__file__).parents[1] / "docs" / "limits.md"
-SIZES = PAGE.read_text(encoding="utf-8").split("\n## ")[1]
+SIZES = PAGE.read_text().split("\n## ")[1]
 STATED = dict(re.findall(r"^\| (.+?) \| (\d[\d,]*)\b", SIZES, re.M))
 MEMORY = 200 * 2**20
 

@@ -100,3 +100,12 @@ def test_quadrature_leaves_a_cusp_that_its_coarsest_rule_made():
         "y ~ 1 + (1 + time | id)", model.data, **options | {"approximation": "agq(nodes=41)"}
     )
     assert fit.loglik == pytest.approx(fine.loglik, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", [7255, 81589])
+def test_a_censored_series_at_its_limit_has_the_errors_of_the_random_intercept_that_it_is(seed):
+    model = case(seed)
+    series = model.fit()
+    intercept = quietly(model.formula.replace("arma11(time | id)", "(1 | id)"), model.data)
+    assert series.loglik == pytest.approx(intercept.loglik, abs=1e-3)
+    assert series.se.to_numpy() == pytest.approx(intercept.se.to_numpy(), rel=1e-2)

@@ -200,7 +200,7 @@ def test_curvatures_may_be_zero_or_negative(terms, route):
 def test_by_subject_outputs_and_weights(route):
     design, solver, theta, covariance = prepare("(1 + t | id) + ar1(visit | id)", {}, route)
     r = solver.arrange(design.response.values)
-    blocks = list(map(slice, solver.start[:-1], solver.start[1:]))
+    blocks = list(map(slice, solver.start[:-1], solver.start[1:], strict=True))
 
     def deviances(x):
         v = covariance(x)[np.ix_(solver.order, solver.order)]

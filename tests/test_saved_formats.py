@@ -38,7 +38,7 @@ def test_the_files_are_there():
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_saved_fit_gives_its_answers(path):
-    recorded = json.loads(path.with_name("answers.json").read_text(encoding="utf-8"))
+    recorded = json.loads(path.with_name("answers.json").read_text())
     model, _, without = path.stem.partition("-")
     fit = longmix.load(path)
     for name, found in answers(fit, recorded["rows"], not without).items():

@@ -25,7 +25,7 @@ def test_its_package_passes_its_test_and_prints_what_the_page_shows(tmp_path):
     assert "1 passed" in simulated.python("-m", "pytest", "-q", cwd=package)
     simulated.install(package, package, site)
     printed = simulated.python("analysis.py", cwd=tmp_path, site=site)
-    page = (pages.ROOT / PAGE).read_text(encoding="utf-8")
+    page = (pages.ROOT / PAGE).read_text()
     assert printed == re.search(r"```text\n(.*?)```", page, re.S)[1]
     for name, truth in {"period": 8, "damping": 0.2}.items():
         estimate, se = map(float, re.search(rf"{name} +(\S+) +(\S+)", printed).groups())

@@ -19,8 +19,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
-      # One abi3 wheel a platform serves Python 3.11 and later. Options are in pyproject.toml.
+          python-version-file: .python-version
+      # One abi3 wheel a platform serves Python 3.15 and later. Options are in pyproject.toml.
       - run: pipx run cibuildwheel
       - uses: actions/upload-artifact@v4
         with:

@@ -9,7 +9,7 @@ BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.M | re.S)
 
 def steps(page):
     """In order: (path, text) for each file to write, and (None, text) for shell commands."""
-    for language, path, text in BLOCK.findall((ROOT / page).read_text(encoding="utf-8")):
+    for language, path, text in BLOCK.findall((ROOT / page).read_text()):
         if path or language == "sh":
             yield path or None, text
 

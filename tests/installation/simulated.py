@@ -9,7 +9,7 @@ import tomllib
 
 def install(project, sources, site):
     """Lay a pure Python package out as pip would."""
-    settings = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    settings = tomllib.loads((project / "pyproject.toml").read_text())["project"]
     name, version = settings["name"], settings["version"]
     shutil.copytree(sources, site, dirs_exist_ok=True)
     (info := site / f"{name.replace('-', '_')}-{version}.dist-info").mkdir()

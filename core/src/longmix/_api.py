@@ -1,7 +1,5 @@
 """The functions that most users need."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections.abc import Iterable, Mapping

@@ -1,12 +1,11 @@
 """The cffi binding: arrays to pointers, statuses to exceptions, and the kernels on plain arrays."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+lazy from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,8 +55,6 @@ def interruptible(work: float, kernel: Callable[..., int], *arguments: Any) -> N
     """
     if work < LONG_WORK:
         return check(kernel(*arguments))
-    from concurrent.futures import ThreadPoolExecutor
-
     flag = ffi.new("int *")
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lib.lmx_watch, flag).result()  # once it has started, the pool waits for it

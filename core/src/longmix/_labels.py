@@ -1,7 +1,5 @@
 """Text that is probably not the factor it seems to be: misspelt labels, and numbers."""
 
-from __future__ import annotations
-
 import collections
 import re
 import unicodedata

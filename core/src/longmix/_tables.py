@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import attrs
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy import narwhals as nw
 
 from longmix._labels import canonical, lookalikes
 from longmix.errors import SHOWN, LongmixError, counted, listing, quoted, suggestion
 from longmix.parameters import Floats
 
 Kind = Literal["number", "integer", "boolean", "time", "text", "category", "ordered"]
-Labelled = TypeVar("Labelled", "pd.Series[Any]", pd.DataFrame)
 EXACT = 2**53  # floats hold every whole number up to here
 MAX_ROWS = 2**31 - 1
 
@@ -230,8 +230,6 @@ def read_column(name: str, series: pd.Series[Any]) -> Column:
 
 def _foreign_series(column: Any) -> pd.Series[Any]:
     """A narwhals column as a pandas one. polars does not need pyarrow for this."""
-    import narwhals as nw
-
     if column.implementation.is_pyarrow():
         native = column.to_native()
         whole = column.dtype.is_integer()
@@ -259,8 +257,6 @@ def _open(data: Any) -> tuple[Any, pd.Index, list[Any]]:
     """Something to take columns from, the row labels and the column labels."""
     if isinstance(data, pd.DataFrame):
         return data, data.index, data.columns.tolist()
-    import narwhals as nw
-
     try:
         frame = nw.from_native(data, eager_only=True)
     except (TypeError, ValueError) as error:
@@ -317,7 +313,9 @@ def read_table(data: Any, names: Iterable[str]) -> Table:
     return Table(columns, index)
 
 
-def by_label(given: Labelled, index: pd.Index, name: str, *, of_any_rows: bool = False) -> Labelled:
+def by_label[Labelled: ("pd.Series[Any]", pd.DataFrame)](
+    given: Labelled, index: pd.Index, name: str, *, of_any_rows: bool = False
+) -> Labelled:
     """Values for the rows of a table, matched by label; NaN for a row that they lack.
 
     With `of_any_rows` they may have other rows too, and must have all of these.

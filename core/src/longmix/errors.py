@@ -1,7 +1,5 @@
 """How longmix refuses and warns, and the phrases its messages share."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import difflib

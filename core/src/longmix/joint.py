@@ -1,7 +1,5 @@
 """A likelihood in which the coefficients stay free, as penalties and score tests need it."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Iterator
 

@@ -1,7 +1,5 @@
 """Link functions, and the chain rule through them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs

@@ -4,8 +4,6 @@ A plugin declares what each parameter may be; the optimizer sees only coordinate
 of 1 is large and every value is valid.
 """
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -288,7 +286,7 @@ class ParameterSet:
         try:
             with np.errstate(all="ignore"):
                 coordinates = parameter.coordinates(value)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             coordinates = np.array([np.nan])
         if not np.isfinite(coordinates).all():
             raise LongmixError(

@@ -4,8 +4,6 @@ Entry points in the group `longmix` are named `kind.name`, so a lookup imports o
 The module they point to has a hook `longmix_register(registry)`.
 """
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import contextvars
@@ -231,7 +229,7 @@ def offered(kind: str, name: str) -> list[tuple[str, str]]:
 def _catalogue() -> dict[str, str]:
     """The folder of each of longmix's own plugins, installed or not."""
     file = importlib.resources.files("longmix").joinpath("_catalogue.json")
-    return json.loads(file.read_text(encoding="utf-8"))
+    return json.loads(file.read_text())
 
 
 def _missing(kind: str, name: str) -> LongmixError:

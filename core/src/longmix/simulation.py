@@ -1,7 +1,5 @@
 """Simulated panels with a known model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any

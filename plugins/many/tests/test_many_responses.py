@@ -198,7 +198,7 @@ def test_failures_are_counted_and_named_and_left_out_of_the_adjustment():
         many = fit_many(formula, data, values)
     reasons = "infinite", "is constant", "No row", "does not vary within", "reference level"
     assert list(many.failures) == list(bad)
-    assert all(map(str.__contains__, many.failures.values(), reasons))
+    assert all(map(str.__contains__, many.failures.values(), reasons, strict=True))
     assert many.fits["converged"].tolist() == [False] * 5 + [True] * 6
     assert many.tidy().iloc[:15, 2:].isna().all(axis=None)
     alone = fit_many(formula, data, good).tidy()

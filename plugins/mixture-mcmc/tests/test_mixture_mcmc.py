@@ -52,20 +52,22 @@ def test_the_priors_suit_other_models_origins_and_precise_data(formula, change, 
     agree(*(growth_mixture(formula, data, starts=3, engine=e, **options) for e in (SHORT, "em")))
 
 
-def test_diagnostics_and_waic_equal_those_of_arviz(mix):
+def test_diagnostics_and_waic_agree_with_arviz(mix):
     with warnings.catch_warnings(action="ignore"):
         arviz = pytest.importorskip("arviz")
         exported = mix.to_arviz()
-        theirs = arviz.summary(exported, round_to="none")
-        waic = arviz.waic(exported, scale="deviance")
+        theirs = arviz.summary(exported, ci_prob=0.9, round_to="none")
+        loo = arviz.loo(exported)
     ours = mix.parameters
     assert list(theirs.index[:6]) == list(ours.index[:6])
     np.testing.assert_allclose(theirs["mean"], ours.estimate)
     np.testing.assert_allclose(theirs.r_hat, ours.r_hat, rtol=1e-4)
     np.testing.assert_allclose(theirs.ess_bulk, ours.ess_bulk, rtol=0.05)
     np.testing.assert_allclose(theirs.ess_tail, ours.ess_tail, rtol=0.05)
-    # ArviZ divides the variances by the number of draws, and we by one less.
-    assert mix.waic == pytest.approx(waic.elpd_waic + 2 * waic.p_waic / 499)
+    logliks = exported["log_likelihood"]["outcomes"].to_numpy().reshape(500, -1)
+    density = special.logsumexp(logliks, axis=0) - np.log(500)
+    assert mix.waic == pytest.approx(-2 * (density - logliks.var(axis=0, ddof=1)).sum())
+    assert mix.waic == pytest.approx(-2 * loo.elpd, abs=2)  # the two agree in large samples
 
 
 def test_chains_that_disagree_are_flagged(mix):

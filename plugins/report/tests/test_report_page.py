@@ -42,7 +42,7 @@ def fit():
 
 
 def test_the_page_is_complete_self_contained_and_keeps_users_text_as_text(fit, tmp_path):
-    source = fit.report(tmp_path / "fit.html", title=MARKUP).read_text(encoding="utf-8")
+    source = fit.report(tmp_path / "fit.html", title=MARKUP).read_text()
     page = Page(source)
     assert not page.tags & {"script", "i", "link", "iframe"}
     for text in (MARKUP, "{{ 7*7 }}", "Used 58", "lacking <b>y 2", "Unavailable", *describe(fit)):

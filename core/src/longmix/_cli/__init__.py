@@ -1,7 +1,5 @@
 """The command line. Commands import the scientific stack only when they run."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import io

@@ -1,7 +1,5 @@
 """Finding the commands, and handing them to typer."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import gc

@@ -5,15 +5,18 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
+lazy import inspect
 
 import typer
+lazy import attrs
+lazy import pandas as pd
 
 import longmix
 from longmix import cli
 from longmix.errors import LongmixError, counted, printable
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 EXAMPLE = "np.log(invest) ~ np.log(value) + decades + (1 + decades | firm) + ar1(year | firm)"
 MODES = "conditional (the default), forecast, zero, marginal or new_cluster."
@@ -84,11 +87,6 @@ def predict(
       longmix predict trial.longmix visits.csv --interval prediction
       longmix predict trial.longmix visits.csv --mode marginal --output means.xlsx
     """
-    import inspect
-
-    import attrs
-    import pandas as pd
-
     cli.protect([saved, file, given, reading.catalog], output=output)
     result = longmix.load(saved)
     if isinstance(result, longmix.Fit):
@@ -130,7 +128,7 @@ def _headings(columns: pd.Index) -> list[str]:
         return value if isinstance(value, str) else f"{name} {value}"
 
     keys = (key if isinstance(key, tuple) else (key,) for key in columns)
-    return [", ".join(map(part, columns.names, key)) for key in keys]
+    return [", ".join(map(part, columns.names, key, strict=True)) for key in keys]
 
 
 def example(as_json: cli.AsJson = False) -> None:
@@ -151,8 +149,6 @@ def plugins(as_json: cli.AsJson = False) -> None:
     Example:
       longmix plugins --json
     """
-    import attrs
-
     found: list[dict[str, Any]] = []
     for entry in longmix.registry.installed():
         about, error = "", None

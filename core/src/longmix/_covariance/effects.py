@@ -1,7 +1,5 @@
 """The random effects of one grouping factor."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

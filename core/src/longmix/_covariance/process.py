@@ -1,7 +1,5 @@
 """A serial term: a plugin's correlation, with the variance, strata and loadings put around it."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Callable, Iterator

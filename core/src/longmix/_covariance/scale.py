@@ -1,7 +1,5 @@
 """Standard deviations that vary by row: by level of a factor, and by a dispersion formula."""
 
-from __future__ import annotations
-
 import copy
 
 import numpy as np

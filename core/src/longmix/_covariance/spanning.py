@@ -1,7 +1,5 @@
 """The latent coefficients of dense columns that span all subjects, such as a smooth's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The sum of a model's random effects, smooths, serial processes and independent noise."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Iterator
@@ -24,6 +22,7 @@ RUGGED_ROWS, RUGGED_LATENT_ROWS = 20, 40  # for each parameter
 HANDFUL = 15
 SMALL = 1e-2  # an SD's coordinate under this may belong at zero
 SHAPES = (-3.0, -1.0, 1.0, 3.0)  # coordinates that span a correlation's range
+INSIDE = EDGE + 3  # 3e-8 from the limit
 VANISHED = 1e-4  # a visit's SD this far below the residual SD counts as zero
 
 
@@ -200,12 +199,12 @@ class Covariance:
                     yield other
 
     def just_inside(self, theta: Floats) -> Floats:
-        """theta with the correlations that are at a limit no nearer to it than they need be."""
+        """theta with no correlation so near its limit that rounding swamps a gradient."""
         inside = theta.copy()
         for process in self.processes:
             rows = process.coordinates(theta)
             beyond = [process.shape.at_limit(x) for x in rows]
-            inside[process.shapes] = np.where(beyond, rows.clip(-EDGE - 1, EDGE + 1), rows).ravel()
+            inside[process.shapes] = np.where(beyond, rows.clip(-INSIDE, INSIDE), rows).ravel()
         return inside
 
     def _without_small(self, theta: Floats) -> Iterator[Floats]:

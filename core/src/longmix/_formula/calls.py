@@ -1,7 +1,5 @@
 """Which Python a formula may hold. formulaic runs it, so it is checked before formulaic sees it."""
 
-from __future__ import annotations
-
 import ast
 import re
 

@@ -1,11 +1,12 @@
 """A sum of ordinary terms, in formulaic's grammar."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
 import attrs
+lazy import formulaic
+lazy from formulaic.errors import FormulaicError
+lazy from formulaic.parser.algos.tokenize import tokenize
 
 from longmix._formula import scan
 from longmix._formula.calls import Expression
@@ -30,8 +31,6 @@ class Terms:
     """Why no new model may have these terms."""
 
     def parsed(self) -> Any:
-        import formulaic
-
         return formulaic.Formula(self.text)
 
 
@@ -45,9 +44,6 @@ def parse_terms(text: str) -> Terms:
 
 
 def _general_terms(text: str) -> Terms:
-    from formulaic.errors import FormulaicError
-    from formulaic.parser.algos.tokenize import tokenize
-
     try:
         tokens = list(tokenize(text))
         for token in tokens:

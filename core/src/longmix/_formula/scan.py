@@ -1,7 +1,5 @@
 """Finding the structure of formula text without being misled by quotes, backticks or brackets."""
 
-from __future__ import annotations
-
 import re
 
 from longmix.errors import LongmixError

@@ -1,7 +1,5 @@
 """Splitting a formula into its response, fixed, random, serial and offset terms."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import re
@@ -363,7 +361,7 @@ def _option(term: str, key: str, text: str) -> Any:
         value = ast.literal_eval(text)
         if isinstance(value, expected):
             return value
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, TypeError, RecursionError, MemoryError:
         pass
     wanted = {
         bool: "True or False",

@@ -11,9 +11,8 @@ coefficients' covariance has the derivatives D_j = sum B' G_j B, and
     tr(P V_j P V_k) = sum tr(M G_j (M - 2 B B') G_k) + tr(D_j D_k).
 """
 
-from __future__ import annotations
-
 import numpy as np
+lazy from scipy.sparse import csc_array
 
 from longmix._gaussian.likelihood import Evaluation
 from longmix.optimize import differences
@@ -27,8 +26,6 @@ WIDEST = 2_000  # entries of a subject's M and B: the sums take the square of th
 
 def effects_curvature(at: Evaluation) -> tuple[slice, Floats, Floats] | None:
     """The coordinates, their block of the Hessian, and D. None unless subjects are independent."""
-    from scipy.sparse import csc_array
-
     system, p, reml = at.factor.system, at.likelihood.p, at.likelihood.reml
     effects, rows = system.local, system.rows
     if effects is None or system.outer or rows.loadings is not None:

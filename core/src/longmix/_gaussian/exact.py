@@ -1,7 +1,5 @@
 """REML and ML for a Gaussian response with the identity link, where nothing is approximated."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """The normal distribution as a Family."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar
 

@@ -7,8 +7,6 @@ With r the generalized least-squares residual and m = n - p under REML, or n und
 X and y are orthonormalized first, and y scaled to a mean square of 1.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any

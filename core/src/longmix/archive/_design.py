@@ -1,7 +1,5 @@
 """A Design: what it learned, and with or without them its rows."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -261,10 +259,10 @@ def _without_rows(model: Model, packed: Mapping[str, Any]) -> Design:
             RandomBlock(term, unpack_matrix(own["effects"]), grouping(term.group, own["levels"]))
             for term, own in zip(formula.random, packed["random"], strict=True)
         ),
-        serial=tuple(map(serial, formula.serial, model.structures, packed["serial"])),
+        serial=tuple(map(serial, formula.serial, model.structures, packed["serial"], strict=True)),
         predictors={name: unpack_matrix(own) for name, own in packed["predictors"].items()},
         zero_weights=counts["zero"],
-        terms=tuple(map(block, formula.terms, model.terms, packed["terms"])),
+        terms=tuple(map(block, formula.terms, model.terms, packed["terms"], strict=True)),
         random_kind=packed["random_kind"],
         spanning_labels=tuple(packed["spanning"]),
         self_contained=packed["self_contained"],

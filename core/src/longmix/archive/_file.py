@@ -1,7 +1,5 @@
 """The file: `header.json`, `content.json` and `arrays/0.npy`, `arrays/1.npy`, ... in one zip."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import json

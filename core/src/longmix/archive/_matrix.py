@@ -1,11 +1,12 @@
 """Tables, and model matrices with what their transforms and factors learned."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+lazy from formulaic import ModelSpec
+lazy from formulaic.materializers.base import EncodedTermStructure
+lazy from formulaic.parser.types import Factor
 
 from longmix._formula import Terms, parse_terms
 from longmix._tables import Column, Table
@@ -92,10 +93,7 @@ def _pack_encoding(spec: Any) -> dict[str, Any]:
 
 
 def _unpack_encoding(packed: Mapping[str, Any], terms: Terms) -> Any:
-    from formulaic import ModelSpec
-    from formulaic.materializers.base import EncodedTermStructure
     from formulaic.materializers.types import EvaluatedFactor, ScopedFactor, ScopedTerm
-    from formulaic.parser.types import Factor
 
     formula = terms.parsed()
     factors = {factor.expr: factor for term in formula for factor in term.factors}

@@ -1,7 +1,5 @@
 """A model's options, and its plugins by name: a file never says which module to import."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

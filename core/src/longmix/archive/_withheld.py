@@ -1,7 +1,5 @@
 """What stands in for the rows of a result that was saved without them."""
 
-from __future__ import annotations
-
 from typing import Any, NoReturn
 
 from longmix.errors import LongmixError

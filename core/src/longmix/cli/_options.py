@@ -7,19 +7,16 @@ import dataclasses
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy import pandas as pd
 
 import longmix
 from longmix.cli._output import killable, stage
 from longmix.errors import LongmixError, counted
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from longmix.files import Columns
-    from longmix.spec import Model
+lazy from longmix.files import Columns
+lazy from longmix.spec import Model
 
 LONGEST_RANGE = 1_000_000
 
@@ -69,7 +66,7 @@ def _literal(text: str) -> Any:
         text = text.capitalize()
     try:
         return ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, TypeError, RecursionError, MemoryError:
         return listed([text]) if "," in text and not set("(~") & set(text) else text
 
 
@@ -103,7 +100,7 @@ class Reading:
     all_rows: Annotated[bool, option("Take every row as data.", None, "--all-rows")] = False
     catalog: Annotated[Path | None, option("SAS value labels (.sas7bcat).", "FILE")] = None
 
-    def read(self, file: Path, columns: "Columns") -> "pd.DataFrame":
+    def read(self, file: Path, columns: Columns) -> pd.DataFrame:
         orders = pairs("--levels", self.levels, "visit=pre,mid,post")
         given: dict[str, Any] = vars(self) | {
             "levels": {name: listed([order]) for name, order in orders.items()},
@@ -146,9 +143,9 @@ class Modelling(Further):
             return contextlib.nullcontext()
         return longmix.registry.only(*listed(self.plugins))
 
-    def model(self, formula: str) -> "Model":
+    def model(self, formula: str) -> Model:
         return longmix.spec.Model.of(longmix.spec.Spec.of(formula, self.arguments()))
 
-    def fit(self, formula: str, data: "pd.DataFrame") -> "longmix.Fit":
+    def fit(self, formula: str, data: pd.DataFrame) -> longmix.Fit:
         with self.selection(), stage(f"Fitting {counted(len(data), 'row')}"):
             return longmix.fit(formula, data, **self.arguments())

@@ -1,7 +1,5 @@
 """From a model and a table to a Design."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import itertools
@@ -404,7 +402,7 @@ def _learn(model: Model, table: Table, used: Table, zero_weights: int) -> Design
         fixed,
         basis,
         _with_effects(written, blocks),
-        tuple(map(serial, formula.serial, model.structures)),
+        tuple(map(serial, formula.serial, model.structures, strict=True)),
         {name: Matrix.learn(terms, used, reference) for name, terms in model.predictors.items()},
         zero_weights,
         terms=blocks,

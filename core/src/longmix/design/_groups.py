@@ -1,7 +1,5 @@
 """Grouping factors: which rows belong together."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

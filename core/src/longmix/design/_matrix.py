@@ -1,7 +1,5 @@
 """Model matrices. formulaic encodes them, unless the terms only list numeric columns."""
 
-from __future__ import annotations
-
 import functools
 import re
 import unicodedata
@@ -11,6 +9,8 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
+lazy from formulaic.errors import DataMismatchWarning
+lazy from formulaic.transforms import C
 
 from longmix._formula import Expression, Terms
 from longmix._labels import refuse_stray_words
@@ -18,6 +18,7 @@ from longmix._tables import Table
 from longmix.design import _traps
 from longmix.errors import LongmixError, filtered, quoted
 from longmix.parameters import Floats
+lazy from longmix.design._nonlinear import nonlinear
 
 MAX_LEVELS = 5_000
 MAX_ENTRIES = 2e9
@@ -156,8 +157,6 @@ class Matrix:
 
         `counts` gathers the numbers of levels, by column.
         """
-        from formulaic.transforms import C
-
         name = str(getattr(data, "name", ""))
         if (
             name in table.columns
@@ -181,10 +180,6 @@ class Matrix:
         return C(data, *args, **options)
 
     def _encode(self, table: Table) -> Matrix:
-        from formulaic.errors import DataMismatchWarning
-
-        from longmix.design._nonlinear import nonlinear
-
         context = {
             "nonlinear": nonlinear,
             "C": functools.partial(self._factor, table, {}),

@@ -1,7 +1,5 @@
 """nonlinear(x): what a restricted cubic spline adds to the straight line in x."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The columns within(x | id), between(x | id) and lag(x, t | id)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """An orthonormal basis for some columns, found by a QR factorization with limited pivoting."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import attrs

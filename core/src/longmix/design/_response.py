@@ -1,7 +1,5 @@
 """The left side of a formula: one column of numbers or labels, or a plugin's response term."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which rows of a table a model can use."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from longmix import registry

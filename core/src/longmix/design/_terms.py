@@ -1,7 +1,5 @@
 """The columns of the formula terms that plugins bring."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A serial term's time column, put on the scale that its structure works with."""
 
-from __future__ import annotations
-
 import functools
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Dates in the one spelling that fits a whole column."""
 
-from __future__ import annotations
-
 import itertools
 import re
 

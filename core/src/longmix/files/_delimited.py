@@ -1,7 +1,5 @@
 """Text files whose fields are split by commas, semicolons, tabs, bars or spaces."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import io

@@ -1,7 +1,5 @@
 """Cells as a spreadsheet shows them: finding the header, and the rows that are not data."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Numbers as people write them: with either decimal mark, thousands marks and other signs."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

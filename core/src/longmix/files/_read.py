@@ -1,7 +1,5 @@
 """From a file of any format to the columns that a model needs."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator
@@ -13,6 +11,11 @@ import pandas as pd
 from longmix.errors import LongmixError, quoted
 from longmix.files._request import Columns, Options
 from longmix.files._typed import STATISTICAL, read_parquet, read_statistical
+lazy from longmix.files._column import ColumnReader
+lazy from longmix.files._delimited import read_delimited
+lazy from longmix.files._grid import data_rows
+lazy from longmix.files._numbers import Numbers
+lazy from longmix.files._workbook import read_workbook
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
@@ -25,10 +28,6 @@ def read(
 
     Rows are labelled with their number in the file, so that messages point there.
     """
-    from longmix.files._column import ColumnReader
-    from longmix.files._grid import data_rows
-    from longmix.files._numbers import Numbers
-
     path, options = Path(path), options or Options()
     suffix = path.suffix.lower()
     _check_options(wanted, options, suffix)
@@ -42,10 +41,7 @@ def read(
         frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
         return frame[~frame.index.isin(options.skip_rows)] if options.skip_rows else frame
 
-    if suffix in WORKBOOKS:
-        from longmix.files._workbook import read_workbook as read_grid
-    else:
-        from longmix.files._delimited import read_delimited as read_grid
+    read_grid = read_workbook if suffix in WORKBOOKS else read_delimited
     with _opening(path):
         grid = read_grid(path, wanted, options)
     used = wanted.positions(grid.header, path)
@@ -67,7 +63,7 @@ def _opening(path: Path) -> Iterator[None]:
     """Each library has its own errors for a damaged file."""
     try:
         yield
-    except (LongmixError, MemoryError, ImportError):
+    except LongmixError, MemoryError, ImportError:
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno:

@@ -1,7 +1,5 @@
 """What to take from a file, and what its owner says about it."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import re

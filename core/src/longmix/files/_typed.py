@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import pyarrow.parquet
+lazy import pyreadstat
 
 from longmix._labels import MANY
 from longmix.errors import LongmixError, listing
@@ -30,8 +32,6 @@ def _own_names(header: list[str], wanted: Columns, path: Path) -> dict[str, str]
 
 
 def read_parquet(path: Path, wanted: Columns, options: Options) -> dict[str, pd.Series[Any]]:
-    import pyarrow.parquet
-
     with path.open("rb") as stream:
         file = pyarrow.parquet.ParquetFile(stream)
         names = _own_names(file.schema_arrow.names, wanted, path)
@@ -40,8 +40,6 @@ def read_parquet(path: Path, wanted: Columns, options: Options) -> dict[str, pd.
 
 
 def read_statistical(path: Path, wanted: Columns, options: Options) -> dict[str, pd.Series[Any]]:
-    import pyreadstat
-
     path.open("rb").close()  # for the system's own reason, if it cannot be opened
     suffix = path.suffix.lower()
     reader = getattr(pyreadstat, STATISTICAL[suffix])

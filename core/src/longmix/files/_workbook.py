@@ -1,7 +1,5 @@
 """Excel and OpenDocument workbooks."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import zipfile

@@ -1,13 +1,13 @@
 """Writing a table so that no text in it can become a spreadsheet's formula."""
 
-from __future__ import annotations
-
 import io
 import os
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+lazy import pyarrow as pa
+lazy import pyarrow.csv
 
 from longmix.archive import replacing
 from longmix.errors import LongmixError
@@ -39,9 +39,6 @@ def _defused(text: Any) -> Any:
 
 def as_csv(table: pd.DataFrame, delimiter: str = ",") -> bytes:
     """UTF-8, with all text in quotes."""
-    import pyarrow as pa
-    import pyarrow.csv
-
     table = _plain(table)
     for name in table.select_dtypes("string"):
         table[name] = _defused(table[name])

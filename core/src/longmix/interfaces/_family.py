@@ -182,7 +182,7 @@ class Family(abc.ABC):
 
     def start(self, response: Response) -> float:
         """A typical eta."""
-        return float(LINKS[self.link].link(response.values.mean()))
+        return float(LINKS[self.link].link(np.asarray(response.values.mean())))
 
     def describe(self, response: Response) -> list[tuple[str, str]]:
         """Facts for the summary, such as which label is the event."""

@@ -1,7 +1,5 @@
 """Penalties on the coefficients."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """Covariance structures."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal

@@ -1,7 +1,5 @@
 """Derivatives by differences, and covariances from Hessians that may be singular."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From one point to the nearest minimum, by Newton-like steps in a trust region."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import attrs

@@ -1,7 +1,5 @@
 """The best of the minima that several starts lead to."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """A family's keyword arguments as numbers and coefficients, whatever engine estimated them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A fit's estimates in a form that depends on no parametrization and on none of its rows."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What observed rows say about the latent terms of new ones."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -136,7 +134,7 @@ class Evidence:
         touched = np.logical_or.reduce([np.isin(*pair, kind="table") for pair in pairs])
         if len(pairs) > 1 and touched.any() and not touched.all():
             outer = min((old for old, _ in pairs), key=np.max)
-            if any(value_per_level(old, old.max() + 1, outer) is None for old, _ in pairs):
+            if any(value_per_level(old, int(old.max()) + 1, outer) is None for old, _ in pairs):
                 return np.arange(len(touched))
             touched = np.isin(outer, outer[touched], kind="table")
         return np.flatnonzero(touched)

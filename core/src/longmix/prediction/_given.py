@@ -1,7 +1,5 @@
 """Observed rows as evidence, at known coefficients and covariance parameters."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

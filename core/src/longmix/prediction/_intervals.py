@@ -1,11 +1,10 @@
 """Intervals around predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import attrs
 import numpy as np
+lazy from scipy.special import expit, logit, ndtri, stdtrit
 
 from longmix.design import Design
 from longmix.parameters import Floats
@@ -47,8 +46,6 @@ def satterthwaite(of_mean: Floats, df: Floats, of_terms: Floats, error: Floats) 
 
 def symmetric(estimate: Floats, variance: Floats, df: Floats | None, level: float) -> Columns:
     """t limits, or without df normal ones."""
-    from scipy.special import ndtri
-
     se = np.where(np.isnan(estimate), np.nan, np.sqrt(variance))
     half = se * (ndtri((1 + level) / 2) if df is None else _t_quantiles(df, (1 + level) / 2))
     return {"estimate": estimate, "se": se, "lower": estimate - half, "upper": estimate + half}
@@ -56,8 +53,6 @@ def symmetric(estimate: Floats, variance: Floats, df: Floats | None, level: floa
 
 def _t_quantiles(df: Floats, probability: float) -> Floats:
     """Each takes microseconds, so many are interpolated: they are nearly linear in 1 / df."""
-    from scipy.special import stdtrit
-
     if len(df) <= 2048:
         return stdtrit(df, probability)
     inverse = 1 / df
@@ -76,8 +71,6 @@ def through(mixture: Mixture, variance: Floats, level: float) -> Columns:
 
 def of_probability(mixture: Mixture, variance: Floats, level: float) -> Columns:
     """By the delta method on the log odds: a middle category is not monotone in the predictor."""
-    from scipy.special import expit, logit
-
     estimate, se = mixture.mean(), np.sqrt(variance)
     se = se * np.abs(_slope(mixture, se))
     inner = np.clip(estimate, 1e-300, 1 - 1e-16)

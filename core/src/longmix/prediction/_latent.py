@@ -1,7 +1,5 @@
 """The random and serial terms on some rows, at known parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 

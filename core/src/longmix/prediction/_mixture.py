@@ -4,8 +4,6 @@ Integrals are by the trapezoid rule, whose error on these integrands falls expon
 step does, and which unlike Gauss-Hermite quadrature stays accurate at a large variance.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -13,6 +11,8 @@ from typing import Any
 import attrs
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.optimize.elementwise import find_root
+lazy from scipy.special import ndtri
 
 from longmix.errors import LongmixError
 from longmix.interfaces import Family, Response
@@ -42,8 +42,6 @@ def _valid(family: Family, eta: Floats) -> Floats:
 
 def _continuous_quantile(at_most: Cumulative, level: float, low: Floats, high: Floats) -> Floats:
     """The first cut is at 0, so that a point mass there is met exactly."""
-    from scipy.optimize.elementwise import find_root
-
     if len(rows := np.flatnonzero((low < 0) & (high > 0))):
         enough = at_most(np.zeros(len(rows)), rows) >= level
         high[rows[enough]] = low[rows[~enough]] = 0
@@ -147,7 +145,9 @@ class Mixture:
         draws = self.family.sample(rng, eta, **many.arguments)
 
         def whole(values: Floats) -> bool:
-            return np.allclose(values, np.rint(values), rtol=1e-14, atol=0) and values.max() < 1e12
+            return np.allclose(values, np.rint(values), rtol=1e-14, atol=0) and bool(
+                values.max() < 1e12
+            )
 
         if whole(draws):
             return 1.0
@@ -188,8 +188,6 @@ class Mixture:
 
     def drawn(self, levels: list[float]) -> Floats:
         """Quantiles for a family without one: from seeded draws, stratified in eta."""
-        from scipy.special import ndtri
-
         z, limits = ndtri((np.arange(DRAWS) + 0.5) / DRAWS), np.empty((len(levels), len(self.eta)))
         for row in range(len(self.eta)):
             own = self._take(np.full(DRAWS, row))

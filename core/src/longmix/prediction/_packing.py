@@ -1,7 +1,5 @@
 """Estimates and their uncertainty as the content of a file."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

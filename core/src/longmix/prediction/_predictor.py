@@ -1,7 +1,5 @@
 """All that a fit predicts from."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A design on new rows, reading only the columns that a prediction needs."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Any
 

@@ -4,8 +4,6 @@ Observed and new rows are stacked, and a new row is one of infinite noise. The s
 then krige, and give error variances, in the time that they take for a likelihood.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From a design to a Fit."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import warnings

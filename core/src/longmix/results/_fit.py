@@ -20,6 +20,9 @@ from longmix.parameters import Floats
 from longmix.results import _tables
 from longmix.results._warnings import warnings_of
 from longmix.solver import Posterior, single_threaded_blas
+lazy from longmix.results._estimate import estimate, fit_design, procedures
+lazy from longmix.results._saving import save
+lazy from longmix.results._summary import summarize
 
 if TYPE_CHECKING:
     from longmix.results._summary import Summary
@@ -339,8 +342,6 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str], *, data: bool = True) -> None:
         """Write a file for `longmix.load`. With `data=False` it has nothing by row or subject."""
-        from longmix.results._saving import save
-
         with single_threaded_blas():
             save(self, path, data)
 
@@ -406,8 +407,6 @@ class Fit:
 
     def refit(self, response: Any) -> Fit:
         """The same model on new values of the formula's left side, with nothing else rebuilt."""
-        from longmix.results._estimate import estimate, fit_design, procedures
-
         design = self.design.with_response(response)
         if procedures(design.model):
             return fit_design(design)
@@ -416,8 +415,6 @@ class Fit:
 
     def summary(self, df: str | None = None, level: float = 0.95) -> Summary:
         """The fit as a report: print it, or let a notebook show it."""
-        from longmix.results._summary import summarize
-
         return summarize(self, df, level)
 
     @functools.cached_property

@@ -1,7 +1,5 @@
 """A fit that answers from the numbers in its file."""
 
-from __future__ import annotations
-
 import functools
 import types
 from collections.abc import Mapping, Sequence

@@ -4,8 +4,6 @@ The file holds what the estimates mean. The engine's coordinates are in it only 
 are used if they still give those estimates.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import warnings

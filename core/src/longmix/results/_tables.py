@@ -1,10 +1,9 @@
 """The tables of a fit."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from scipy.special import stdtr, stdtrit
 
 from longmix.interfaces import Solution
 from longmix.optimize import differences
@@ -16,8 +15,6 @@ STEP = 1e-5
 
 def wald(estimate: Floats, se: Floats, df: Floats, level: float) -> pd.DataFrame:
     """t tests and intervals; z ones where df is infinite."""
-    from scipy.special import stdtr, stdtrit
-
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = estimate / se
     half = se * stdtrit(df, (1 + level) / 2)

@@ -1,13 +1,12 @@
 """A sparse Cholesky factor whose columns that fill in go to LAPACK, component by component."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
+lazy from scipy.sparse.csgraph import connected_components
 
 from longmix._kernels import Positions, check, ffi, interruptible, lib, pointer
 from longmix.errors import LongmixError
@@ -30,8 +29,6 @@ class Analysis:
     """
 
     def __init__(self, pattern: Any, leading: int) -> None:
-        from scipy.sparse.csgraph import connected_components
-
         self.size = n = pattern.shape[0]
         component = connected_components(pattern, connection="strong")[1]
         order, count, dense, cost = _plan(pattern, np.arange(n), component)

@@ -1,7 +1,5 @@
 """Fewer rows that give the same Gaussian likelihood at every theta."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import attrs

@@ -1,7 +1,5 @@
 """The covariance V at one theta, factored. Arrays follow the solver's order of rows."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
@@ -14,6 +12,7 @@ from longmix.errors import LongmixError
 from longmix.parameters import Floats
 from longmix.solver._global import GlobalFactor
 from longmix.solver._system import System
+lazy from longmix.solver._spanning import SpanningFactor
 
 CANCELLED = 1e-4  # a cross-product that lost this much to the global step is summed again
 _NO_NOISE = np.zeros((1, 1))
@@ -43,8 +42,6 @@ class Factor:
     def __new__(cls, system: System, *args: Any, **options: Any) -> Factor:
         if system.rows.loadings is None:
             return super().__new__(cls)
-        from longmix.solver._spanning import SpanningFactor
-
         return super().__new__(SpanningFactor)
 
     def __init__(

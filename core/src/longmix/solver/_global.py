@@ -4,13 +4,12 @@ With W the blocks' covariance and U the effects' columns times a root of their c
 V = W + U U'. Everything follows from the sparse factor of I + A, where A = U' W^-1 U.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from longmix._covariance import Effects
 from longmix._kernels import Codes, Positions, check, lib, pointer
@@ -24,12 +23,12 @@ class GlobalColumns:
     """The pattern of U and of A. A factor's columns go effect by effect, then level by level."""
 
     def __init__(self, parts: Sequence[tuple[Effects, Codes, Floats]], start: Positions) -> None:
-        from scipy.sparse import csr_array
-
         parts = sorted(parts, key=lambda part: -part[0].grouping.size)
         self.effects, self.values = [part[0] for part in parts], [part[2] for part in parts]
         edges = np.cumsum([0, *(e.q * e.grouping.size for e in self.effects)]).tolist()
-        self.spans = dict(zip(self.effects, map(slice, edges[:-1], edges[1:]), strict=True))
+        self.spans = dict(
+            zip(self.effects, map(slice, edges[:-1], edges[1:], strict=True), strict=True)
+        )
         self.size = size = edges[-1]
         self.column = np.stack(
             [
@@ -108,8 +107,6 @@ class GlobalFactor:
     @functools.cached_property
     def matrix(self) -> Any:
         """U."""
-        from scipy.sparse import csr_array
-
         column, value = self._columns.column, self._value
         start = np.arange(0, value.size + 1, column.shape[1], dtype=np.int32)
         return csr_array((value.ravel(), column.ravel(), start), (len(value), self._columns.size))

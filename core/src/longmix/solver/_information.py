@@ -8,8 +8,6 @@ coordinate j:
     weighted(R)  the sum of W_jk A' V_j V^-1 V_k A, where W = R R'
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,13 +1,13 @@
 """Which rows form a block, in what order, and which route eliminates them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.sparse import coo_array
+lazy from scipy.sparse.csgraph import connected_components
 
 from longmix._covariance import Covariance, Effects, Process
 from longmix._kernels import Codes, Positions, match_blocks, sort_rows
@@ -136,9 +136,6 @@ def _same(first: Grouping, second: Grouping) -> bool:
 
 
 def _components(groupings: Sequence[Grouping]) -> tuple[Codes, int]:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     offsets = np.cumsum([0, *(grouping.size for grouping in groupings)])
     targets = np.concatenate([g.codes + at for g, at in zip(groupings, offsets, strict=False)])
     sources = np.tile(groupings[0].codes, len(groupings))

@@ -4,13 +4,12 @@ These are the blocked algorithms of LAPACK itself. Both work in place on the low
 column-major matrix, and return whether they failed.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from typing import Any
 
 from scipy.linalg import lapack
+lazy from scipy.linalg import cython_blas, cython_lapack
 
 from longmix.parameters import Floats
 
@@ -26,8 +25,6 @@ def _panels(n: int) -> list[tuple[int, int]]:
 @functools.cache
 def _routine(name: str) -> Any:
     """SciPy's Python wrappers would copy a part of a matrix; its C functions work in place."""
-    from scipy.linalg import cython_blas, cython_lapack
-
     capsule = ctypes.py_object((cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name])
     label = ctypes.PYFUNCTYPE(ctypes.c_char_p)(("PyCapsule_GetName", ctypes.pythonapi))
     address = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyCapsule_GetPointer", ctypes.pythonapi))

@@ -1,13 +1,12 @@
 """The latent terms given the data."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import attrs
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from longmix._covariance import Effects, Process
 from longmix.design import Design
@@ -115,8 +114,6 @@ class Posterior:
 
         Times `solver.restore(solved)`, this is the process's forecast.
         """
-        from scipy.sparse import csr_array
-
         covariance, theta = self.solver.covariance, self.factor.theta
         old, new = process.block, replayed.serial[covariance.processes.index(process)]
         order = np.argsort(old.cells.codes, kind="stable")

@@ -1,7 +1,5 @@
 """The prepared solver."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

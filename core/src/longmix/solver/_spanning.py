@@ -5,8 +5,6 @@ T = D^1/2 L^-T, then V^-1 = V0^-1 - V0^-1 B T T' B' V0^-1. So B passes through t
 further fixed-effect columns do, and T as a root of their covariance.
 """
 
-from __future__ import annotations
-
 import functools
 
 import attrs

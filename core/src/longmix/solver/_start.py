@@ -1,12 +1,11 @@
 """Starting values, from the moments of least-squares residuals."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import attrs
 import numpy as np
 from scipy.linalg import lapack
+lazy from scipy.sparse import csr_array
 
 from longmix._covariance import Effects, Process
 from longmix._kernels import Codes, Columns, Positions, sort_rows
@@ -137,9 +136,9 @@ def _share_out(moments: dict[Effects, tuple[Floats, float]]) -> tuple[dict[Effec
         outer = crossing = 0.0
         for other, share in shares.items():
             if effects.grouping.within(other.grouping):
-                outer += share.trace()
+                outer += float(share.trace())
             else:
-                crossing += share.trace()
+                crossing += float(share.trace())
         shares[effects] = claimed * max(1 - outer / claimed.trace(), 0.1) if outer else claimed
         variance = max(variance - crossing, 0.1 * variance)
     return shares, variance
@@ -187,8 +186,6 @@ class _Series:
 
     def _by_visit(self, process: Process) -> Floats:
         """Each pair's correlation among the cells that have both, made positive definite."""
-        from scipy.sparse import csr_array
-
         times = process.block.times
         at = (
             process.block.cells.codes[self.source],

@@ -1,7 +1,5 @@
 """A set of rows as the kernels see it: all that does not depend on the parameters."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

@@ -1,7 +1,5 @@
 """BLAS threads. NumPy's and SciPy's separate pools fight the kernels, and each other, for cores."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
@@ -9,6 +7,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+lazy from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from longmix._kernels import busy_threads, thread_count
 
@@ -18,14 +18,10 @@ _original: list[int] = []
 
 @functools.cache
 def _pools() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def _set(counts: list[int]) -> None:
-    from threadpoolctl import OpenBLASController
-
     for pool, count in zip(_pools(), counts, strict=True):
         pool.set_num_threads(count)
     OpenBLASController.clear_controlling_thread()  # or it would obey no other thread

@@ -1,7 +1,5 @@
 """The checks of an approximation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

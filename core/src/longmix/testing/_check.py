@@ -1,7 +1,5 @@
 """From a plugin, or its name, to the checks of its kind."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections.abc import Iterator

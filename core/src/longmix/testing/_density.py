@@ -1,7 +1,5 @@
 """A family's density, moments and tails against its own sampler."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

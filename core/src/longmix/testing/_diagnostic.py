@@ -1,7 +1,5 @@
 """The checks of a diagnostic."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The checks of a family."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Simulated models for the plugins that need one, made of the core alone."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """The checks of a penalty."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 

@@ -1,7 +1,5 @@
 """The checks of the providers that are no plugin classes: df, vcov, option and the like."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

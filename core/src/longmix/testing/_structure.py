@@ -1,7 +1,5 @@
 """The checks of a covariance structure."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The checks of a formula term."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

@@ -1,7 +1,5 @@
 """One model under several approximations, side by side."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable
 from typing import Any

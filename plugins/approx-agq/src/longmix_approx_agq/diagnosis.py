@@ -1,7 +1,5 @@
 """How far an approximation is from the exact likelihood, on the data at hand."""
 
-from __future__ import annotations
-
 import textwrap
 
 import attrs

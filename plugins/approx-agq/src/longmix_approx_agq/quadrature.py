@@ -4,8 +4,6 @@ With h(v) the log of the subject's density times the prior, v^ its mode and L L'
 nodes are v_k = v^ + L^-T x_k, and the integral is  sum_k w_k exp(h(v_k) + x_k'x_k / 2) / det L.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """The marginal likelihood by importance sampling, from the Gaussian that Laplace's method fits."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 from numpy.typing import NDArray

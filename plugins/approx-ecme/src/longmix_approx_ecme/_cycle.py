@@ -5,8 +5,6 @@ the observed score, X'V^-1 (E y* - X b), so the expected complete-data deviance 
 with that slope and the curvature 2 X'V^-1 X. It lies above the observed deviance, and touches it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple

@@ -5,8 +5,6 @@ further predictor. A row's log density sees one number from each channel, so a f
 give its derivatives in all of phi, however many columns a predictor has.
 """
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Mapping, Sequence
@@ -197,7 +195,7 @@ class Conditional:
 
 
 def _combined(weights: Sequence[Floats], terms: Sequence[Floats]) -> Floats:
-    return sum(map(np.multiply, weights, terms[1:]), terms[0])
+    return sum(map(np.multiply, weights, terms[1:], strict=False), terms[0])
 
 
 class Sensitivity:

@@ -4,8 +4,6 @@ With l the rows' log density, `first`, `second` and `third` are its derivatives 
 W = -second. C = (K^-1 + W)^-1 is the covariance of u in the Gaussian approximation.
 """
 
-from __future__ import annotations
-
 import abc
 from typing import Any
 

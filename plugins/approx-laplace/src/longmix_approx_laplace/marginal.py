@@ -1,7 +1,5 @@
 """The marginal likelihood of a generalized model, in all its parameters at once."""
 
-from __future__ import annotations
-
 import functools
 import heapq
 import itertools
@@ -97,7 +95,7 @@ class Marginal(Objective):
         self.offset = None if design.offset is None else solver.arrange(design.offset)
         sizes = transform.shape[1], self.covariance.size, self.conditional.size
         edges = list(itertools.accumulate(sizes, initial=0))
-        self.beta, self.theta, self.phi = map(slice, edges, edges[1:])
+        self.beta, self.theta, self.phi = map(slice, edges, edges[1:], strict=False)
         if self.conditional.size and design.n_obs <= sizes[0]:
             raise LongmixError(
                 f"{counted(design.n_obs, 'row')} cannot give {counted(sizes[0], 'coefficient')} "

@@ -1,7 +1,5 @@
 """The most probable latent terms, by Newton's method."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Objectives that integrate by Gauss-Hermite rules, with as many nodes as the data need."""
 
-from __future__ import annotations
-
 import abc
 import functools
 import itertools
@@ -11,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.special import roots_hermitenorm
 
 from longmix.design import Design
 from longmix.interfaces import Point
@@ -32,8 +31,6 @@ Tile = tuple[slice, slice, Conditional]
 @functools.lru_cache(maxsize=32)
 def hermite(nodes: int) -> tuple[Floats, Floats]:
     """Nodes and weights for a mean under the standard normal distribution."""
-    from scipy.special import roots_hermitenorm
-
     points, weights = roots_hermitenorm(nodes)
     return points, weights / weights.sum()
 

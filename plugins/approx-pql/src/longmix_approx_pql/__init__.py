@@ -1,7 +1,5 @@
 """Quasi-likelihood: a linear mixed model, fitted repeatedly to a working response."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 

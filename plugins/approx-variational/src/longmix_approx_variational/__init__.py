@@ -5,8 +5,6 @@ times one Gaussian site  exp(c eta - w eta^2 / 2)  for each row (Opper and Archa
 w = -E l'' and c = E l' + w E eta. So q needs two numbers a row, and the solver does the rest.
 """
 
-from __future__ import annotations
-
 import math
 from typing import ClassVar
 

@@ -4,8 +4,6 @@ The order of the coordinates (Genz and Bretz, 2009), the minimax tilt (Botev, 20
 their shifts are held while the parameters move, so the estimate is smooth in them.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

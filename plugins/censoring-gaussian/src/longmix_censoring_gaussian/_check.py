@@ -1,7 +1,5 @@
 """How much a fit depends on its number of nodes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -5,8 +5,6 @@ with [r0 E] gives their conditional law: Q = E'V^-1 E,  C = Q^-1,  mean = -C E'V
 share the columns of E, since V has a block for each. Everything is in units of the response.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -178,7 +176,7 @@ def freeze(state: Conditioned, df: float | None) -> tuple[list[Boxes], list[Scal
             moved = scaled.in_stretch(boxes.estimate(*scaled.arguments, slopes=True)[1])
             weight = np.maximum(1 + moved / (2 * shape), 1e-4)[:, None]  # type: ignore[operator]
             tilt = minimax_tilt(root, lower * weight**0.5, upper * weight**0.5)
-            boxes = attrs.evolve(boxes, tilt=tilt, pull=shape * np.log(weight[:, 0]))
+            boxes = attrs.evolve(boxes, tilt=tilt, pull=np.log(weight[:, 0]) * shape)  # type: ignore[operator]
         plan.append(boxes)
         problems.append(scaled)
     return plan, problems

@@ -4,8 +4,6 @@ By Fisher's identity its gradient is that of the Gaussian likelihood at the post
 the complete residuals, which the solver gives for every structure.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -31,6 +29,7 @@ from longmix_censoring_gaussian._start import rough_fit, standardized
 MOVED = 0.1  # the distance after which an optimum is frozen again
 DESCENT_RUNG = 2  # larger lattices sharpen the log-likelihood, and hardly move the estimates
 SMALL = 1e-2  # the coordinate of df under this may belong at zero
+SPIKE = 1e-2  # a slope at a correlation's limit, where only an unbounded likelihood has more
 FEW_ROWS = 3_000  # up to here, serial and other variances can trade places in a second optimum
 
 
@@ -137,7 +136,8 @@ class GenzObjective(Objective):
     # The likelihood ----------------------------------------------------------------------------
 
     def _conditioned(self, eta: Floats, others: Floats) -> Conditioned:
-        return Conditioned(self.rows, self.solver.factor(others[: self.covariance.size]), eta)
+        theta = self.covariance.just_inside(others[: self.covariance.size])
+        return Conditioned(self.rows, self.solver.factor(theta), eta)
 
     def settle(self, eta: Floats, others: Floats, top: int = len(SIZES) - 1) -> None:
         """Freeze the rule here, with enough points. It depends on the parameters alone."""
@@ -157,11 +157,13 @@ class GenzObjective(Objective):
                 moments = Moments(state, plan or self.plan, df)
                 in_df, curvature = self._in_df(moments, others)
                 stretch = self.rows.by_row(np.sqrt(moments.weights))
-        except (NotPositiveDefinite, np.linalg.LinAlgError):
+        except NotPositiveDefinite, np.linalg.LinAlgError:
             return None
         roots = np.column_stack([stretch * moments.mean, moments.spread])
         score = state.factor.project(roots).score(np.eye(roots.shape[1]))
-        gradient = np.concatenate([-2 * (stretch * score.solved) @ columns, score.gradient, in_df])
+        held = (state.factor.theta != others[:size]) & (np.abs(score.gradient) < SPIKE)
+        in_theta = np.where(held, 0.0, score.gradient)
+        gradient = np.concatenate([-2 * (stretch * score.solved) @ columns, in_theta, in_df])
         if not math.isfinite(moments.loglik + gradient.sum()):
             return None
         found, units = State(moments, score, stretch, curvature), np.ones(len(gradient))

@@ -16,6 +16,7 @@ from longmix.optimize import estimates_vcov, null_space
 from longmix.parameters import Floats, root_of
 from longmix.solver import Factor, Posterior, Solver, single_threaded_blas
 from longmix_censoring import draw_between
+lazy from longmix_censoring_gaussian._genz import subjects_of
 
 if TYPE_CHECKING:
     from longmix_censoring_gaussian._conditioning import Moments
@@ -78,8 +79,6 @@ class GenzSolution(Solution):
         return {"dispersion": noise, **self.family_parameters}
 
     def log_likelihood(self, solver: Solver, eta: Floats) -> float:
-        from longmix_censoring_gaussian._genz import subjects_of
-
         design, own = solver.design, self.model
         solver = Solver(design, subjects=subjects_of(design), covariance=solver.covariance)
         other = type(own)(design.restricted(()), solver, own.wanted, own.unit)
@@ -110,8 +109,7 @@ class GenzSolution(Solution):
     @functools.cached_property
     def _vcov(self) -> Floats:
         """Of x, from the observed Hessian. Small lattices give it to three digits."""
-        model, x = self.model, self.point.x.copy()
-        x[self._theta_at] = model.covariance.just_inside(x[self._theta_at])  # or rounding swamps it
+        model, x = self.model, self.point.x
         free, null = np.ones(len(x), bool), np.zeros((len(self._null), len(x)))
         free[self._theta_at] = ~model.covariance.boundary(x[self._theta_at])
         free[-1] &= not self._df_at_limit
@@ -182,6 +180,14 @@ class GenzSolution(Solution):
                     excess[:, k] = mean + sd * draw_between(rng, *ends)
             residual[boxes.rows] = given.mean + excess
         return self.solver.whiten(self.theta, self.solver.restore(residual * self.model.unit))
+
+    def notes(self) -> list[str]:
+        if not (self.model.design.model.spec.se and np.isnan(self.vcov()).any()):
+            return []
+        return [
+            "The likelihood is not curved in every direction, so standard errors are missing. "
+            "Simplify the covariance."
+        ]
 
     def warnings(self) -> list[str]:
         messages = []

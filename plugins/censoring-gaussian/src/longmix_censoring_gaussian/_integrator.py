@@ -1,7 +1,5 @@
 """Integrals over the effects of subjects, and of any clusters that hold them, with their rules."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,7 +61,7 @@ class Level:
 
     def fields(self, rungs: Rungs) -> tuple[NDArray[np.int64], list[Any]]:
         """Each group's number of panels; and the panels, points and modes for a kernel."""
-        points, spans = stacked(tuple(self.rules[: max(rungs.max(), 0) + 1]), self.width)
+        points, spans = stacked(tuple(self.rules[: rungs.max(initial=0) + 1]), self.width)
         own = spans[rungs]
         self.modes = modes = np.where(np.isfinite(self.modes), self.modes, 0)  # this call's own
         return own[:, 1] - own[:, 0], [*map(pointer, (own, points, modes))]

@@ -1,7 +1,5 @@
 """A t variable is a normal one divided by the root of a gamma weight w, of shape df / 2."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

@@ -4,8 +4,6 @@ The gradient is the posterior mean of the score of rows and effects together (Fi
 so it is as accurate as the integral.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self

@@ -4,8 +4,6 @@ Gauss-Hermite rules come first. A posterior with a sharp edge or heavy tails def
 gets the trapezoidal rule in u, where x = 2 sinh(u / 2): each rung is both finer and wider.
 """
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A rough first fit, in which the rows are independent."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from longmix import LongmixError

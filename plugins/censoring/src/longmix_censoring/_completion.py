@@ -1,7 +1,5 @@
 """The censored values given all the data: their means, and one draw."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

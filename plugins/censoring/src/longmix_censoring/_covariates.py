@@ -1,7 +1,5 @@
 """missing_x=: what becomes of the rows that lack a predictor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -92,7 +90,7 @@ def _fill(
     """
     blocks = [_indicators(table[name]) for name in names]
     edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
-    spans = dict(zip(names, map(slice, edges, edges[1:]), strict=True))
+    spans = dict(zip(names, map(slice, edges, edges[1:], strict=False), strict=True))
     values = np.hstack(blocks)
     for name, mask in gaps.items():
         values[mask, spans[name]] = values[~mask, spans[name]].mean(axis=0)
@@ -116,7 +114,7 @@ def _regress(values: Floats, gaps: list[tuple[slice, NDArray[np.bool_]]], sweeps
     gram, unknown = values.T @ values, np.zeros(values.shape)
     for at, mask in gaps:
         unknown[mask, at] = values[~mask, at].var(axis=0)
-    totals = unknown.sum(axis=0) + RIDGE * len(values)
+    totals = np.asarray(unknown.sum(axis=0)) + RIDGE * len(values)
     for _ in range(sweeps):
         moved = 0.0
         for at, mask in gaps:

@@ -1,7 +1,5 @@
 """The Family that gives a censored row the probability of its bounds."""
 
-from __future__ import annotations
-
 import abc
 import functools
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """The normal and t distributions of a standardized error, as the kernels take them."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From what laboratories deliver to a lower and an upper bound for each row."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 

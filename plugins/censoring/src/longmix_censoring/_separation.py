@@ -3,10 +3,10 @@
 The likelihood then rises without end as those coefficients push the rows past their limits.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy import sparse
+lazy from scipy.optimize import linprog
 
 from longmix import LongmixError
 from longmix.design import Basis, Design
@@ -58,9 +58,6 @@ def _free_moves(design: Design, one_sided: NDArray[np.bool_]) -> Floats:
 
 def _pushed(moves: Floats) -> NDArray[np.bool_]:
     """The rows that some combination of the columns raises, while it lowers none."""
-    from scipy import sparse
-    from scipy.optimize import linprog
-
     distinct, index = np.unique((moves / np.abs(moves).max()).round(9), axis=0, return_inverse=True)
     distinct[np.abs(distinct) < ROUNDING] = 0
     rows, width = distinct.shape

@@ -1,7 +1,5 @@
 """censored(lower, upper), censored(y, left=below, right=above) and censored(text)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Correlation along time that the model leaves in its residuals."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 import attrs

@@ -1,7 +1,5 @@
 """Running the checks, and their result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

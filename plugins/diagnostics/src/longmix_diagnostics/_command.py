@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+lazy import attrs
 
 import longmix
 from longmix import cli
@@ -12,7 +13,7 @@ from longmix.errors import LongmixError
 FLAGGED = 3  # the status under --strict
 
 
-def _saved(file: Path, modelling: cli.Modelling, reading: cli.Reading) -> "longmix.Fit":
+def _saved(file: Path, modelling: cli.Modelling, reading: cli.Reading) -> longmix.Fit:
     try:
         fit = longmix.load(file)
     except LongmixError as error:
@@ -50,8 +51,6 @@ def check(
       longmix check trial.csv "score ~ arm * week + (1 | id)"
       longmix check trial.longmix --checks autocorrelation,equal_variance --json
     """
-    import attrs
-
     cli.protect([file, reading.catalog], output=output)
     asked: dict[str, Any] = {"time": time, "groups": cli.listed(groups) or None}
     asked |= {"level": level, "seed": seed}
@@ -84,5 +83,5 @@ def check(
 
 
 @cli.hookimpl
-def longmix_register(registry: "longmix.Registrar") -> None:
+def longmix_register(registry: longmix.Registrar) -> None:
     registry.add("check", check, kind="command")

@@ -1,7 +1,5 @@
 """The response's distribution, and the link."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 import attrs

@@ -1,7 +1,5 @@
 """The random effects: their shape, and their independence of the predictors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import ClassVar
 

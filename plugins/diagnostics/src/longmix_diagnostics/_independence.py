@@ -1,7 +1,5 @@
 """Dependence among rows that the model's groupings and effects leave."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 import attrs

@@ -1,7 +1,5 @@
 """How far the coefficients move when a subject is left out."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 import pandas as pd

@@ -1,7 +1,5 @@
 """Which rows belong to a subject, and in what order of time."""
 
-from __future__ import annotations
-
 import functools
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """The switches of `fit`. Each leaves the Spec, so that refits and resamples do not repeat it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from typing import ClassVar

@@ -1,13 +1,12 @@
 """Tests that several checks apply to independent residuals."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
+lazy from scipy.stats import shapiro
 
 from longmix import LongmixError
 from longmix.interfaces import Finding
@@ -59,8 +58,6 @@ def normality(values: Floats) -> tuple[float, float, str]:
     if len(z) > SHAPIRO_ROWS:
         statistic = len(z) * (skewness**2 + kurtosis**2 / 4) / 6
         return statistic, float(special.chdtrc(2, statistic)), shape
-    from scipy.stats import shapiro
-
     found = shapiro(z)
     return float(found.statistic), float(found.pvalue), shape
 

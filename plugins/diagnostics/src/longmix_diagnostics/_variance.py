@@ -1,7 +1,5 @@
 """Spread that changes in a way the model does not have. The tests use absolute residuals."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 import attrs

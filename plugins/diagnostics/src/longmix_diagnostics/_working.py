@@ -1,7 +1,5 @@
 """A fit as a Gaussian model: exactly, or around the mode of its latent terms."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

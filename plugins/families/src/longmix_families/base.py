@@ -1,7 +1,5 @@
 """What the families share: each states its density in one natural predictor, psi."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable
 from typing import Any, ClassVar

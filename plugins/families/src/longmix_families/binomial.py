@@ -1,7 +1,5 @@
 """Binary responses, and successes out of totals."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -79,7 +77,7 @@ class Binomial(Natural):
 
     def start(self, response: Response) -> float:
         share = (response.values.sum() + 0.5) / (len(response.values) + 1)
-        return float(LINKS[self.link].link(share))
+        return float(LINKS[self.link].link(np.asarray(share)))
 
     def natural(self, eta: Floats) -> Series:
         yes: Sequence[Floats]

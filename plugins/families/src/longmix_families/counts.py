@@ -1,7 +1,5 @@
 """Poisson and negative binomial counts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
@@ -36,7 +34,9 @@ class Counts(Natural):
         return {"a whole number from 0": is_count(response.values)}
 
     def start(self, response: Response) -> float:
-        return float(LINKS[self.link].link((response.values.sum() + 0.5) / len(response.values)))
+        return float(
+            LINKS[self.link].link(np.asarray(response.values.sum() + 0.5) / len(response.values))
+        )
 
 
 def _poisson_tail(values: Floats, mean: Floats, upper: bool) -> Floats:

@@ -1,7 +1,5 @@
 """Gamma and exponential responses."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 

@@ -1,7 +1,5 @@
 """Counts whose variance is proportional to their mean."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 

@@ -1,7 +1,5 @@
 """Continuous shares, and successes whose chance varies from row to row. psi is the log odds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 

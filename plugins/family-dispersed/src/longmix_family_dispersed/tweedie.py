@@ -1,7 +1,5 @@
 """Amounts that may be exactly 0: a Poisson number of gamma terms."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """log(F(upper - eta) - F(lower - eta)) and its derivatives, for each link's distribution F."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import attrs
@@ -27,7 +25,7 @@ def _logit(thresholds: Floats, codes: Codes) -> Expansion:
     above, below = logistic(has_lower, none, constant), logistic(none, has_upper, none)
 
     def expand(eta: Floats, order: int) -> tuple[Floats, ...]:
-        return tuple(map(np.add, above(eta - lower, order), below(eta - upper, order)))
+        return tuple(map(np.add, above(eta - lower, order), below(eta - upper, order), strict=True))
 
     return expand
 

@@ -1,7 +1,5 @@
 """The thresholds, and the categories that they separate."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What zero-inflated and hurdle families share: a zero with some odds, or else a count."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Mapping
 from typing import Any, cast

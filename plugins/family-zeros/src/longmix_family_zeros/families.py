@@ -1,7 +1,5 @@
 """Zero-inflated and hurdle counts."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import attrs

@@ -1,7 +1,5 @@
 """Type II and III tests of the fixed terms."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 import pandas as pd

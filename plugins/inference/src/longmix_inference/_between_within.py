@@ -1,7 +1,5 @@
 """Degrees of freedom by the stratum in which a contrast is estimated."""
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

@@ -1,12 +1,11 @@
 """What the functions of this package require of a fit and of their arguments."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import weakref
+from annotationlib import Format
 from collections.abc import Callable, Collection
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from longmix import Fit, LongmixError
 from longmix.archive import has_rows
@@ -14,13 +13,10 @@ from longmix.errors import listing, quoted, suggestion
 from longmix.results import GaussianSolution
 from longmix.solver import single_threaded_blas
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def public(function: Callable[P, T]) -> Callable[P, T]:
+def public[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Refuse unknown options by name, and keep BLAS at one thread as a fit does."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = inspect.signature(function, annotation_format=Format.STRING).parameters.values()
     known = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL and p.name != "self"]
 
     @functools.wraps(function)
@@ -37,7 +33,7 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
     return checked
 
 
-def per_fit(function: Callable[[Fit], T]) -> Callable[[Fit], T]:
+def per_fit[T](function: Callable[[Fit], T]) -> Callable[[Fit], T]:
     """Compute once for as long as the fit lives. The result must not refer to the fit."""
     results: weakref.WeakKeyDictionary[Fit, T] = weakref.WeakKeyDictionary()
 
@@ -53,7 +49,7 @@ KEPT: dict[str, Callable[[Fit], Any]] = {}
 """What goes into a file that is saved without its rows. Names and layouts must never change."""
 
 
-def kept(name: str) -> Callable[[Callable[[Fit], T]], Callable[[Fit], T]]:
+def kept[T](name: str) -> Callable[[Callable[[Fit], T]], Callable[[Fit], T]]:
     """As `per_fit`, for plain data that say nothing of any one row or subject."""
 
     def decorate(function: Callable[[Fit], T]) -> Callable[[Fit], T]:

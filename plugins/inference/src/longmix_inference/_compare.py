@@ -1,7 +1,5 @@
 """The likelihood-ratio test, and everything that must hold for it to be valid."""
 
-from __future__ import annotations
-
 import textwrap
 from typing import Any
 

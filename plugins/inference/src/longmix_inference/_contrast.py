@@ -1,7 +1,5 @@
 """Linear contrasts of the coefficients."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Mapping, Sequence
@@ -168,6 +166,6 @@ def _parse(text: str, names: Sequence[str]) -> Floats:
             value(ast.parse(s.strip(), mode="eval").body)
             for s in re.split("==?", source, maxsplit=1)
         ]
-    except (SyntaxError, RecursionError, MemoryError, OverflowError):
+    except SyntaxError, RecursionError, MemoryError, OverflowError:
         raise unreadable from None
     return sides[0] - sum(sides[1:])

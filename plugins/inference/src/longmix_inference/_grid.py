@@ -4,8 +4,6 @@ A term is averaged only over the variables that it holds, so the cost is that of
 interaction and not that of every combination of every factor.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence

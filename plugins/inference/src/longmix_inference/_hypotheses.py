@@ -5,8 +5,6 @@ equal weights splits such a table into a grand mean, main effects and interactio
 hypothesis is that the parts which it alone brings to the model are zero.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re
@@ -16,6 +14,7 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
+lazy import formulaic
 
 from longmix import LongmixError
 from longmix.design import Matrix
@@ -113,8 +112,6 @@ def _coding(expression: str, levels: list[Any], reduced: bool) -> Floats:
     options = split(inside, ",")[1:] if name == "C" else []
     if not reduced or not options:
         return np.eye(len(levels))[:, int(reduced) :]
-    import formulaic
-
     table = pd.DataFrame({"level": pd.Categorical(levels, levels)})
     call = f"C(level, {', '.join(options)})"
     return np.asarray(formulaic.model_matrix(call, table, context={}), float)[:, 1:]

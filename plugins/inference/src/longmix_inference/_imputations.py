@@ -1,7 +1,5 @@
 """Completed data sets, their analysis, and shifts for a tipping point."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 

@@ -5,8 +5,6 @@ coefficients from their exact one given those, and the responses given both. The
 strategies are those of Carpenter, Roger and Kenward (2013).
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -80,7 +78,7 @@ def impute(
     check_count("draws", draws, 2, int(MAX_VALUES / missing.sum()))
     try:
         rng = np.random.default_rng(seed)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise LongmixError(f"seed={seed!r} is not valid. Give a whole number from 0.") from None
     sampler = Sampler(fit.design, solution, planned)
     if not isinstance(strategy, str) or strategy != "mar":

@@ -1,7 +1,5 @@
 """The sums over rows from which the Kenward-Roger adjustment follows, as in `ByPattern`."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from longmix.optimize import differences

@@ -1,7 +1,5 @@
 """Confidence limits for the covariance parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

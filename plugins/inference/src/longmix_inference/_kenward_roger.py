@@ -2,8 +2,6 @@
 information. It does not depend on how the covariance is parameterized.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

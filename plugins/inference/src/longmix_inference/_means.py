@@ -1,7 +1,5 @@
 """Estimated marginal means and slopes, and contrasts among them."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """p-values and intervals that hold for a family of t statistics together."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -10,6 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
+lazy from scipy.interpolate import CubicSpline
+lazy from scipy.optimize.elementwise import find_root
+lazy from scipy.stats import qmc
 
 from longmix import LongmixError
 from longmix.parameters import Floats
@@ -48,8 +49,6 @@ def adjust_family(
         order = np.argsort(raw)
         p[order] = np.minimum(np.maximum.accumulate(raw[order] * np.arange(size, 0, -1)), 1)
     elif method != "bonferroni":
-        from scipy.optimize.elementwise import find_root
-
         if method == "tukey":  # the fewest means that have this many pairs
             tail = _range(math.ceil((1 + math.sqrt(1 + 8 * size)) / 2))
         else:
@@ -69,8 +68,6 @@ def adjust_family(
 @functools.lru_cache(maxsize=32)
 def _range(means: int) -> Tail:
     """The studentized range over the root of 2. SciPy's takes a second for each quantile."""
-    from scipy.interpolate import CubicSpline
-
     # The largest of the normal means is z, and not all the others are within w of it.
     w = np.linspace(0, 50, 1001)[:, None]
     z = w / 2 + np.linspace(-9, 9, 181)
@@ -98,8 +95,6 @@ def _range(means: int) -> Tail:
 
 @functools.lru_cache(maxsize=4)
 def _directions(dimension: int) -> Floats:
-    from scipy.stats import qmc
-
     points = qmc.Sobol(dimension, rng=0).random(DIRECTIONS) + 2.0**-31
     normals = special.ndtri(points)
     return normals / np.linalg.norm(normals, axis=1, keepdims=True)

@@ -1,11 +1,10 @@
 """Whether one model is a special case of another. Nothing here goes by a structure's name."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from scipy.optimize import least_squares
 
 from longmix import Fit
 from longmix.design import Basis, Design, Matrix
@@ -47,8 +46,6 @@ def covariance_within(small: Fit, large: Fit, match: Rows) -> Embedding | None:
 
     That is taken at general parameters near its estimates, on a sample of the pairs of rows.
     """
-    from scipy.optimize import least_squares
-
     inner, outer = (fit.solution.solver.covariance for fit in (small, large))
     if not inner.size or not outer.size:
         return None if inner.size else Embedding(bool(outer.variances))

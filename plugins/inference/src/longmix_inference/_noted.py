@@ -1,7 +1,5 @@
 """A table that says how it was made."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Iterable

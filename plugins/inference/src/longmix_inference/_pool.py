@@ -1,7 +1,5 @@
 """Rubin's rules, with the degrees of freedom of Barnard and Rubin (1999)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -5,8 +5,6 @@ value of g. So the ordinary optimizer finds exact points of the profile, and the
 until the deviance has risen by z^2.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import NoReturn
@@ -14,6 +12,7 @@ from typing import NoReturn
 import attrs
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.optimize import brentq
 
 from longmix import Fit, LongmixError
 from longmix.interfaces import Objective, Point
@@ -132,8 +131,6 @@ class Profile:
 
     def _follow(self, spring: Spring, step: float, z: float, valid: Range) -> float:
         """The free value on one side at which the root of the deviance's rise is z."""
-        from scipy.optimize import brentq
-
         x, reached = self._start, {}
 
         @functools.cache

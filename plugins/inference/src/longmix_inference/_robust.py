@@ -5,8 +5,6 @@ The columns X are scaled so that X' V^-1 X = I. Cluster i adds the outer product
 e is the residual, G_i = A_i' V_i^-1 X_i, and A_i makes up for what the fit took out of e_i.
 """
 
-from __future__ import annotations
-
 import functools
 
 import attrs

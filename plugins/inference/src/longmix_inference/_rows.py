@@ -1,12 +1,10 @@
 """The fitted covariance between any rows, fitted or new, as plain arrays."""
 
-from __future__ import annotations
-
 import contextvars
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
@@ -20,7 +18,6 @@ from longmix.solver import Effects, Solver
 from longmix.tables import Table
 
 Rows = NDArray[np.int64]
-T = TypeVar("T")
 MAX_BLOCK = 5_000
 LONG_BLOCK = 500
 ENTRIES = 1e6  # of the matrices of one batch
@@ -90,7 +87,7 @@ def batches(order: Rows, lengths: Rows) -> Iterator[tuple[Rows, Rows]]:
             yield own, order[start[own, None] + np.arange(length)]
 
 
-def abandonable(function: Callable[[Rows], T], rows: Rows) -> T:
+def abandonable[T](function: Callable[[Rows], T], rows: Rows) -> T:
     """Work on a batch. LAPACK cannot be stopped, so on long lines it runs in a thread for which
     Ctrl-C does not wait. The function must change nothing that outlives the call.
     """

@@ -1,7 +1,5 @@
 """From the linear predictor to the response."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The rows that a study planned: those observed, those with a blank response, and absent visits."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

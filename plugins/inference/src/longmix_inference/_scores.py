@@ -1,7 +1,5 @@
 """The sandwich covariance of a generalized model, from each cluster's score in all parameters."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from longmix import Fit, LongmixError

@@ -1,7 +1,5 @@
 """Estimates and tests of linear functions of the coefficients, by the chosen df and covariance."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

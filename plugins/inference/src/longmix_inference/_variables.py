@@ -1,7 +1,5 @@
 """The values at which a model's variables are held or varied."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -123,7 +121,7 @@ def setting(column: Column, name: str, given: Any, *, factor: bool, varied: bool
         given = [column.values.mean()]
     try:
         values = np.array(given, column.values.dtype)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.array([np.nan])
     if values.ndim != 1 or not np.isfinite(values).all():
         raise LongmixError(f"at= gives '{name}' the values {quoted(given)}. Give finite numbers.")

@@ -1,7 +1,5 @@
 """The fitted covariance and correlation between one subject's visits."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Sharing responses out among tasks, and gathering what they give."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """A Gaussian design with one grouping and independent residuals, for many right-hand sides."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One model for each of many responses."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Newton's method in a trust region, for many small problems at once along the last axis."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Power by simulation."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any

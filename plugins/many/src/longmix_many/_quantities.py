@@ -1,7 +1,5 @@
 """What is kept of each response's fit."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

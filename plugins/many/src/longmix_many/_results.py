@@ -1,7 +1,5 @@
 """The tables of many fits."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
+lazy from scipy.stats import false_discovery_control
 
 from longmix import LongmixError, LongmixWarning
 from longmix.errors import check_share, counted, quoted
@@ -20,8 +19,6 @@ from longmix_resampling import Outcomes, one_of
 
 def _adjusted(p_values: Floats, method: str) -> Floats:
     """Over the responses that have a test."""
-    from scipy.stats import false_discovery_control
-
     adjusted, tested = p_values.copy(), ~np.isnan(p_values)
     if method == "bonferroni":
         return np.minimum(p_values * tested.sum(), 1)

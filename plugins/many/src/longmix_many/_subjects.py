@@ -1,7 +1,5 @@
 """A study with more or fewer subjects than a given one."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

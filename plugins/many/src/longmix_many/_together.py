@@ -1,7 +1,5 @@
 """Fitting many Gaussian responses in step. Any that this leaves in doubt is for a refit."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

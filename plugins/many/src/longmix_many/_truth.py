@@ -1,7 +1,5 @@
 """The model from which a study is simulated: a fit's estimates, or assumed values."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any

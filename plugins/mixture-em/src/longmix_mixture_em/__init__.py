@@ -1,7 +1,5 @@
 """Maximum likelihood for growth mixtures, from many starts."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

@@ -1,10 +1,9 @@
 """From one start to the nearest optimum."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import attrs
+lazy from scipy.linalg import null_space
 
 from longmix import LongmixError
 from longmix.interfaces import Objective, Point, Solution
@@ -79,8 +78,6 @@ def climb(
     objective, units = Deviance(likelihood, None, newton), likelihood.units(x)
     objective.tolerance = tolerance
     if constraints is not None and len(constraints):
-        from scipy.linalg import null_space
-
         basis = null_space(constraints * units, rcond=1e-10)
         objective.basis, x = units[:, None] * basis, (x / units) @ basis
     else:

@@ -1,7 +1,5 @@
 """The penalized likelihood, by proximal Newton steps."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -68,7 +66,7 @@ def climb_penalized(likelihood: Likelihood, x: Floats, iterations: int, penalty:
             trial = likelihood.at(x)
             gain = -np.inf if trial is None else trial.loglik - at.loglik + relief
             if trial is not None and abs(hoped) < (EMPTY**2 if fading else TOLERANCE):
-                return Run(x, trial.loglik, damping < values.max(), iteration)
+                return Run(x, trial.loglik, bool(damping < values.max()), iteration)
             if trial is not None and gain > 0.05 * hoped:
                 break
             if damping > 1e6 * values.max():

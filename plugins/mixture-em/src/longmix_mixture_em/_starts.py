@@ -1,7 +1,5 @@
 """Starting values: partitions of the persons by how they depart from a single class."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 

@@ -1,11 +1,10 @@
 """Bayesian growth mixtures, by Gibbs sampling."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs
 import numpy as np
+lazy from scipy.optimize import linear_sum_assignment
 
 import longmix
 from longmix.parameters import Floats
@@ -98,8 +97,6 @@ def _relabelled(likelihood: Likelihood, draws: Floats, reference: Floats) -> Flo
     """Match each draw's classes to the reference's, by the mean squared distance between their
     trajectories and between any variances of their own.
     """
-    from scipy.optimize import linear_sum_assignment
-
     features = likelihood.index[:, : likelihood.parts[1].stop]
     target = reference[features]
     target[:, likelihood.parts[1]] = [

@@ -1,7 +1,5 @@
 """One chain: sweeps of the full conditionals, and Langevin steps for what has none."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

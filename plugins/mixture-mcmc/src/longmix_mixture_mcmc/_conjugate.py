@@ -4,8 +4,6 @@ Classes, nu, the persons' scales and the coefficients are drawn with the random 
 out. The effects are then drawn only to update the variances, and dropped.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

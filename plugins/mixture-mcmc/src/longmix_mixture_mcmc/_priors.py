@@ -5,8 +5,6 @@ A block of q random effects has the covariance D = diag(a) Psi diag(a), with Psi
 gamma. A Laplace prior is a normal one whose precision, given x, is inverse Gaussian.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -155,7 +153,8 @@ class Priors:
             nu = distribution.nu(parameters.shape[0])
             total += self.log_nu(nu) + math.log(nu * math.sin(2 * parameters.shape[0, 0]))
         # Dirichlet(1) for the shares at the mean covariates; normal slopes about their own mean.
-        total += (level := parameters.logits[:, 0]).sum() - len(level) * np.logaddexp.reduce(level)
+        level = parameters.logits[:, 0]
+        total += float(level.sum() - len(level) * np.logaddexp.reduce(level))
         if (slopes := parameters.logits[:, 1:]).size:
             total -= ((slopes - slopes.mean(axis=0)) ** 2).sum() / (2 * MEMBERSHIP_SD**2)
         return float(total)

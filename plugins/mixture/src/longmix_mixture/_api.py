@@ -1,7 +1,5 @@
 """From a formula and a table to a mixture."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections.abc import Iterable, Mapping, Sequence

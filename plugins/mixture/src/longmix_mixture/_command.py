@@ -1,25 +1,21 @@
 """longmix mixture"""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+
+lazy import attrs
+lazy import pandas as pd
 
 import longmix
 from longmix import cli
 from longmix.errors import counted
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from longmix.files import Columns
-    from longmix_mixture import Mixture
+lazy from longmix.files import Columns
+lazy from longmix_mixture import Mixture, growth_mixture
+lazy from longmix_mixture._options import OBSERVED, Options, parse
 
 FACTS = "formula distribution classes n_obs n_persons converged loglik aic bic sabic entropy nu"
 
 
-def _columns(formula: str, arguments: dict[str, Any]) -> "Columns":
-    import attrs
-
-    from longmix_mixture._options import OBSERVED, Options, parse
-
+def _columns(formula: str, arguments: dict[str, Any]) -> Columns:
     known = attrs.fields_dict(Options)
     parsed = parse(Options(formula, **{k: v for k, v in arguments.items() if k in known}))
     own = longmix.files.Columns.of(parsed.model)
@@ -29,18 +25,18 @@ def _columns(formula: str, arguments: dict[str, Any]) -> "Columns":
     return attrs.evolve(own, required=names, ids={*own.ids, *person})
 
 
-def _new_columns(mixture: "Mixture") -> "Columns":
+def _new_columns(mixture: Mixture) -> Columns:
     """What `longmix predict` reads for a saved mixture."""
     return longmix.files.Columns.after(mixture.sample.design)
 
 
-def _persons(mixture: "Mixture") -> "pd.DataFrame":
+def _persons(mixture: Mixture) -> pd.DataFrame:
     table = mixture.probabilities.add_prefix("probability ")
     table.insert(0, "class", mixture.assignments)
     return table.reset_index(allow_duplicates=True)
 
 
-def _record(mixture: "Mixture") -> dict[str, Any]:
+def _record(mixture: Mixture) -> dict[str, Any]:
     return {name: getattr(mixture, name) for name in FACTS.split()} | {
         "proportions": mixture.proportions,
         "coefficients": cli.records(mixture.tidy()),
@@ -79,8 +75,6 @@ def mixture(
       longmix mixture visits.csv "memory + speed ~ year + (1 + year | id)" --classes 3
       longmix mixture visits.csv "memory ~ year + (1 | id)" --classes 1-4 --output classes.xlsx
     """
-    from longmix_mixture import growth_mixture
-
     cli.protect([file, reading.catalog], save=save, output=output)
     numbers = cli.ranges("--classes", [classes])
     asked = {
@@ -116,6 +110,6 @@ def mixture(
 
 
 @cli.hookimpl
-def longmix_register(registry: "longmix.Registrar") -> None:
+def longmix_register(registry: longmix.Registrar) -> None:
     registry.add("mixture", mixture, kind="command")
     registry.add("mixture", _new_columns, kind="columns")

@@ -1,7 +1,5 @@
 """Mixtures of different numbers of classes, side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import ClassVar
 

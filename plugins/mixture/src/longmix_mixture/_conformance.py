@@ -1,7 +1,5 @@
 """What `longmix.testing.check` asks of an engine."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 import pandas as pd

@@ -3,8 +3,6 @@
 The log density is  radial(d) - log det V / 2,  and the robustness weight is -2 radial'(d).
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -9,8 +9,6 @@ An engine is a frozen attrs class whose fields are its options. A plugin offers 
 and the entry point "mixture_engine.name". Users then write engine="name(option=1)".
 """
 
-from __future__ import annotations
-
 import abc
 
 import attrs

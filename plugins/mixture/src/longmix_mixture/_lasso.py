@@ -1,7 +1,5 @@
 """The lasso on growth terms and on the differences between classes."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The likelihood of a mixture of some number of classes, as a function of one vector x."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 from collections.abc import Sequence

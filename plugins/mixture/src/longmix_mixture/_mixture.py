@@ -29,6 +29,7 @@ from longmix_mixture._report import Report
 from longmix_mixture._sample import Sample
 from longmix_mixture._summary import summarize
 from longmix_resampling import Seed, criteria
+lazy from longmix_mixture._saving import save_mixture
 
 
 @attrs.frozen(eq=False)
@@ -357,11 +358,9 @@ class Mixture:
         return _plots.chains(self, parameters, ax)
 
     def to_arviz(self, *, log_likelihood: bool = True) -> Any:
-        """The draws, and each person's log-likelihood in each, as ArviZ's InferenceData."""
+        """The draws, and each person's log-likelihood in each, as a DataTree for ArviZ."""
         return _tables.to_arviz(self, log_likelihood)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `longmix.load`. It holds the model's columns of the table, ids too."""
-        from longmix_mixture._saving import save_mixture
-
         save_mixture(self, path)

@@ -1,7 +1,5 @@
 """A simulated study of cognitive decline, after the design of RobustLPA's `neuro_long`."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

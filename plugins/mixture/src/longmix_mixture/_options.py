@@ -1,7 +1,5 @@
 """What defines a growth mixture, apart from its data and its number of classes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

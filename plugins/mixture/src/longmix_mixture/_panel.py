@@ -1,7 +1,5 @@
 """A sample, prepared once for any number of classes and any response."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -106,7 +104,7 @@ class Panel:
         self.specific = int((~shared).sum())
         self.outcome_of, self.term_of = np.divmod(kept, len(self.terms))
         self.aliased = [
-            stack.label(j // len(self.terms), self.terms[j % len(self.terms)])
+            stack.label(int(j) // len(self.terms), self.terms[j % len(self.terms)])
             for j in np.setdiff1d(np.arange(len(columns)), kept)
         ]
         columns = [columns[j] for j in kept]

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib.collections import LineCollection
 
 from longmix import LongmixError
 from longmix.design import value_per_level
@@ -34,8 +36,6 @@ def _chosen(given: str | Sequence[str], known: Sequence[str], noun: str) -> list
 
 def _axes(ax: Any, count: int, columns: int, size: tuple[float, float]) -> Any:
     if ax is None:
-        import matplotlib.pyplot as plt
-
         columns = min(columns, count)
         rows = -(-count // columns)
         figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
@@ -73,8 +73,6 @@ def _curves(mixture: Mixture, rows: pd.DataFrame, time: str, grid: pd.Series[Any
 def trajectories(
     mixture: Mixture, outcomes: str | Sequence[str] | None, time: str | None, persons: int, ax: Any
 ) -> Any:
-    from matplotlib.collections import LineCollection
-
     sample, names = mixture.sample, mixture.sample.outcome_names
     outcomes = _chosen(names if outcomes is None else outcomes, names, "outcome")
     rows = sample.design.used.to_pandas()

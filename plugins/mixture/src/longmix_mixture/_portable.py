@@ -1,7 +1,5 @@
 """Parameters as values that depend neither on the rows nor on the solver's coordinates."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What one optimum, or a sampler's draws, say about the persons; and whether chains agree."""
 
-from __future__ import annotations
-
 import attrs
 import numpy as np
 from scipy import special

@@ -1,7 +1,5 @@
 """A mixture's parameters as named numbers on the outcomes' own scales, and their errors."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A table as a mixture reads it: a row for each visit, and a column for each outcome."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A mixture in longmix's archive: its options, its rows and its parameters."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any

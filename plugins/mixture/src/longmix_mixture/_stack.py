@@ -1,7 +1,5 @@
 """Several outcomes as the rows of one design, which the core's solver takes like any other."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -34,7 +34,9 @@ def _cell(column: str, value: Any) -> str:
 def _section(title: str, table: pd.DataFrame, labels: int) -> Section:
     """Empty columns are left out, and so are labels that repeat the row above."""
     table = table.drop(columns="ess_tail", errors="ignore").dropna(axis=1, how="all")
-    rows = [list(map(_cell, table.columns, row)) for row in table.itertuples(index=False)]
+    rows = [
+        list(map(_cell, table.columns, row, strict=True)) for row in table.itertuples(index=False)
+    ]
     for row, above in reversed(list(zip(rows[1:], rows, strict=False))):
         same = next((at for at in range(labels - 1) if row[at] != above[at]), labels - 1)
         row[:same] = [""] * same

@@ -96,4 +96,4 @@ def to_arviz(mixture: Mixture, log_likelihood: bool) -> Any:
         ]
         groups["log_likelihood"] = {"outcomes": np.reshape(rows, (*shape, -1))}
         dims["outcomes"], coords["person"] = ["person"], mixture.sample.persons.labels().tolist()
-    return arviz.from_dict(**groups, coords=coords, dims=dims)
+    return arviz.from_dict(groups, coords=coords, dims=dims)

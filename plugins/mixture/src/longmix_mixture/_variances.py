@@ -1,7 +1,5 @@
 """Between the solver's coordinates theta, which depend on the rows, and values that do not."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -113,7 +111,7 @@ class Variances:
         squares = [
             scale.sd(theta).reshape(count, -1) ** 2 for scale in self.covariance.residual_scales
         ]
-        return np.sqrt(sum(square.mean(axis=1) for square in squares))
+        return np.sqrt(np.sum([square.mean(axis=1) for square in squares], axis=0))
 
     def report(self, theta: Floats, scales: Floats) -> Iterator[Component]:
         """Every parameter on its natural scale, for outcomes whose units are `scales`."""

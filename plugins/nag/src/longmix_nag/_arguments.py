@@ -1,7 +1,5 @@
 """NAG's arguments, checked, as a formula and a table."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

@@ -4,8 +4,6 @@ With M = I - Q Q' the least-squares residual projector, V_i = Z_i Z_i' for each 
 identity for the residual, it solves  sum_j tr(M V_i M V_j) s_j = y' M V_i M y.
 """
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

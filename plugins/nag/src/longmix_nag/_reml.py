@@ -1,7 +1,5 @@
 """The fit, and its results in NAG's layout."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import attrs
@@ -99,7 +97,7 @@ def mixeff_reml(
         if automatic:
             variances = mivque0(problem)
             residual = variances[-1] if variances[-1] > 0 else 1e-3 * np.abs(variances).max()
-            ratios, clipped = np.maximum(variances[:-1], 0) / residual, variances.min() < 0
+            ratios, clipped = np.maximum(variances[:-1], 0) / residual, bool(variances.min() < 0)
         solver = Solver(design)
         objective = choose_approximation("exact", design.kind)[1].objective(design, solver)
         at, units = _coordinates(solver.covariance, size)

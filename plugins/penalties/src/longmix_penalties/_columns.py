@@ -1,7 +1,5 @@
 """The fixed columns as the optimizer sees them, and the way back to the formula's coefficients."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import attrs

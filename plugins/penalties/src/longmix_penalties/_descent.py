@@ -4,8 +4,6 @@ Each iteration takes a proximal Newton step in the coefficients and a trust-regi
 other coordinates. The two are nearly independent; Anderson mixing makes up for the rest.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 

@@ -1,7 +1,5 @@
 """The six penalties."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import ClassVar
 

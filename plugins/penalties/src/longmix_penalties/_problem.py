@@ -1,7 +1,5 @@
 """One penalized model on one table, and its path."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator

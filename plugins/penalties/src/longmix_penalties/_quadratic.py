@@ -4,8 +4,6 @@ A proximal gradient step finds which coefficients are not zero, and gives the pe
 there; Newton's step on those then finishes. On a path that takes one or two rounds.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A ridge that pulls serial correlation towards independence."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The arguments of `fit` that belong to penalties."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

@@ -1,7 +1,5 @@
 """Penalized coefficients, with all else as the approximation gives it at those coefficients."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """What `fit` runs when it is given a penalty."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar

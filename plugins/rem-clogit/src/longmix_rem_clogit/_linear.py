@@ -1,7 +1,5 @@
 """A linear conditional logit, with the columns named that the strata cannot determine."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

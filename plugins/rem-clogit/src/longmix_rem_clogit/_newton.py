@@ -1,7 +1,5 @@
 """Newton's method for a concave log-likelihood with a diagonal penalty."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import attrs

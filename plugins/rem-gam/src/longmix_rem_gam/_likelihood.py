@@ -1,7 +1,5 @@
 """The likelihood of dense columns together with random effects, whose columns stay sparse."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

@@ -3,8 +3,6 @@
 S = sum_j exp(rho_j) S_j, H is the information at the penalized maximum b, and A = (H + S)^-1.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 

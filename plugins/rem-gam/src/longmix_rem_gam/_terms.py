@@ -1,7 +1,5 @@
 """tv, nl and tvnl as P-spline columns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,11 +1,11 @@
 """What a network sees of the covariates: standardized values, or B-splines of each."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import attrs
 import numpy as np
+lazy from scipy.interpolate import BSpline
+lazy from scipy.linalg import block_diag
 
 from longmix.parameters import Floats
 
@@ -33,8 +33,6 @@ class Inputs:
             if knots is None:
                 blocks.append(((column - centre) / scale).astype(dtype))
                 continue
-            from scipy.interpolate import BSpline
-
             inside = np.clip(column, knots[0], knots[-1])
             splines = BSpline.design_matrix(inside, knots, 3, extrapolate=True)
             blocks.append(splines.astype(dtype).T.toarray())
@@ -42,8 +40,6 @@ class Inputs:
 
     def roughness(self) -> Floats:
         """P for the penalty w'Pw: second differences, adjusted so that a line costs nothing."""
-        from scipy.linalg import block_diag
-
         blocks = [np.zeros((1, 1)) if knots is None else _roughness(knots) for knots in self.knots]
         return block_diag(*blocks, 0)
 

@@ -1,7 +1,5 @@
 """A multilayer perceptron and its gradient. With no hidden layer it is linear."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Bootstrap bands for a network's partial dependence."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

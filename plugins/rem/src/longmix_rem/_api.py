@@ -1,7 +1,5 @@
 """`rem`: from a formula and a table to a fit."""
 
-from __future__ import annotations
-
 import logging
 import warnings
 from collections.abc import Mapping

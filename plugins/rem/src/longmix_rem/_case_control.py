@@ -1,7 +1,5 @@
 """From a log of events to case-control data."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal

@@ -1,24 +1,24 @@
 """longmix rem"""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+
+lazy import attrs
 
 import longmix
 from longmix import cli
 from longmix.errors import counted
-
-if TYPE_CHECKING:
-    from longmix.files import Columns
-    from longmix_rem import EventFit
+lazy import longmix_rem
+lazy from longmix.files import Columns
+lazy from longmix_rem import EventFit
+lazy from longmix_rem._formula import parse
+lazy from longmix_rem._layout import INDICATORS
+lazy from longmix_rem._sources import needs_of
 
 FACTS = "formula n_obs n_strata n_events dropped converged loglik aic bic concordance warnings"
 
 
-def _columns(formula: str, case: str | None, stratum: str | None, time: str | None) -> "Columns":
+def _columns(formula: str, case: str | None, stratum: str | None, time: str | None) -> Columns:
     """Every column that a long or a wide table might have for this model."""
-    from longmix_rem._formula import parse
-    from longmix_rem._layout import INDICATORS
-    from longmix_rem._sources import needs_of
-
     parsed = parse(formula)
     spellings: dict[str, list[str]] = {}
     for need in needs_of(parsed, time, True).values():
@@ -42,10 +42,8 @@ def _columns(formula: str, case: str | None, stratum: str | None, time: str | No
     )
 
 
-def _new_columns(fit: "EventFit") -> "Columns":
+def _new_columns(fit: EventFit) -> Columns:
     """What `longmix predict` reads for a saved event model."""
-    import attrs
-
     layout = fit.design.layout
     own = _columns(layout.formula, layout.case, layout.stratum, layout.time)
     known: dict[str, Any] = {}
@@ -58,7 +56,7 @@ def _new_columns(fit: "EventFit") -> "Columns":
     return attrs.evolve(own, required=(), optional=own.names, known=known)
 
 
-def _record(fit: "EventFit") -> dict[str, Any]:
+def _record(fit: EventFit) -> dict[str, Any]:
     record = {name: getattr(fit, name) for name in FACTS.split()} | {"backend": fit.backend_name}
     if fit.estimate.coef is not None:
         record |= {"coef": fit.coef, "se": fit.se, "coefficients": cli.records(_table(fit))}
@@ -67,7 +65,7 @@ def _record(fit: "EventFit") -> dict[str, Any]:
     return record
 
 
-def _table(fit: "EventFit") -> Any:
+def _table(fit: EventFit) -> Any:
     return fit.tidy().rename_axis("term")
 
 
@@ -93,8 +91,6 @@ def rem(
       longmix rem calls.csv "event ~ reciprocity + distance" --backend clogit --stratum event_id
       longmix rem calls.parquet "event ~ nl(distance) + re(sender)" --k 8 --json
     """
-    import longmix_rem
-
     cli.protect([file, reading.catalog], save=save, output=output)
     arguments: dict[str, Any] = {"backend": backend, "case": case, "stratum": stratum, "time": time}
     arguments["reference"] = cli.pairs("--reference", reference, "kind=call")
@@ -109,6 +105,6 @@ def rem(
 
 
 @cli.hookimpl
-def longmix_register(registry: "longmix.Registrar") -> None:
+def longmix_register(registry: longmix.Registrar) -> None:
     registry.add("rem", rem, kind="command")
     registry.add("rem", _new_columns, kind="columns")

@@ -1,7 +1,5 @@
 """Event models side by side, on the same rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What `longmix.testing.check` asks of a backend."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from scipy import special

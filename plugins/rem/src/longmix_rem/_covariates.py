@@ -1,7 +1,5 @@
 """Covariates from outside the log: of actors, and of everyone at once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Splitting an event formula into its indicator, linear terms, offsets and wrapped effects."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import re

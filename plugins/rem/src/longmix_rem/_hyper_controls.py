@@ -1,7 +1,5 @@
 """From a log of hyperevents to case-control data."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Logs of hyperevents, which go from a set of senders to a set of receivers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How a table holds case-control data: long or wide, its indicator and its strata."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
+lazy import narwhals
 
 from longmix import LongmixError
 from longmix.errors import counted, quoted
@@ -24,8 +25,6 @@ def as_frame(data: Any) -> pd.DataFrame:
     """Any table as a pandas one, which the caller must not change."""
     if isinstance(data, pd.DataFrame):
         return data
-    import narwhals
-
     names, frame = column_names(data), narwhals.from_native(data, eager_only=True)
     lists = {name: frame[name].to_list() for name in names if frame[name].dtype.is_nested()}
     plain = read_table(data, [name for name in names if name not in lists]).to_pandas()

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import matplotlib.dates
+lazy import matplotlib.pyplot as plt
 
 from longmix import LongmixError
 
@@ -33,8 +35,6 @@ def _axes(count: int, ax: Any) -> list[Any]:
                 "pass an Axes for each."
             )
         return given[:count]
-    import matplotlib.pyplot as plt
-
     across = 2 if count == 4 else min(count, 3)
     down = math.ceil(count / across)
     figure = plt.figure(figsize=(4.4 * across + 0.6, 3.4 * down), layout="constrained")
@@ -62,8 +62,6 @@ def plot_effects(panels: Mapping[str, pd.DataFrame], ax: Any = None) -> Any:
 def _label_x(ax: Any, values: pd.Series[Any]) -> None:
     ax.set_xlabel(_literal(values.name))
     if values.dtype.kind == "M":
-        import matplotlib.dates
-
         concise: Any = matplotlib.dates.ConciseDateFormatter
         ax.xaxis.set_major_formatter(concise(ax.xaxis.get_major_locator()))
 

@@ -1,7 +1,5 @@
 """The event loop of the simulators: waits from the total rate, candidates in proportion."""
 
-from __future__ import annotations
-
 import abc
 import math
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Risk sets: who could have acted when an event happened, and draws from them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

@@ -1,8 +1,5 @@
 """Sets of senders and receivers as arrays, and their subset repetition."""
 
-from __future__ import annotations
-
-import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -43,7 +40,7 @@ def as_set(members: Any) -> tuple[Any, ...]:
 def flatten(sets: Iterable[Any]) -> tuple[Column, Positions]:
     """All members, and the size of each set."""
     listed = [as_set(members) for members in sets]
-    members = as_column(list(itertools.chain.from_iterable(listed)))
+    members = as_column([*own for own in listed])
     if members.missing() is not None:
         raise LongmixError("A set of actors has a blank member. Remove it, or give its id.")
     return members, np.fromiter(map(len, listed), np.int64, len(listed))

@@ -1,7 +1,5 @@
 """Simulating events between dyads, with the statistics code that reads real logs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Simulating hyperevents: undirected or directed, with linear or smooth effects."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Which columns of a long or wide table hold each variable of a model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The catalogue of endogenous statistics, and the history that computes them."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Rows grouped into strata, and their exact conditional likelihood."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple

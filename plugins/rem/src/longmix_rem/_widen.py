@@ -1,7 +1,5 @@
 """Long case-control data as one row for each event and one of its controls."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from typing import Any

@@ -1,12 +1,14 @@
 """Axes, styles and labels. Series differ in line and marker as well as in colour."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.colors import LinearSegmentedColormap, LogNorm
+lazy from matplotlib.figure import Figure, FigureBase
 
 from longmix import LongmixError
 from longmix.errors import printable
@@ -22,9 +24,6 @@ MAX_POINTS = 5_000  # beyond these a cloud is drawn as its density
 
 def axes(ax: Any, count: int = 1, columns: int = 2, size: tuple[float, float] = (4.6, 3.4)) -> Any:
     """A flat array of Axes: those given, or new ones in a given Figure or in one of pyplot's."""
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure, FigureBase
-
     if ax is not None and not isinstance(ax, FigureBase):
         given = np.ravel(np.array(ax, object))
         if len(given) != count or not all(isinstance(own, Axes) for own in given):
@@ -33,8 +32,6 @@ def axes(ax: Any, count: int = 1, columns: int = 2, size: tuple[float, float] = 
             )
         return given
     if ax is None:
-        import matplotlib.pyplot as plt
-
         ax = plt.figure(layout="constrained")
     columns = min(columns, count)
     rows = -(-count // columns)
@@ -103,9 +100,7 @@ def cloud(ax: Any, x: Floats, y: Floats) -> None:
     if len(x) <= MAX_POINTS:
         ax.plot(x, y, "o", color=GREY, markersize=3, alpha=0.6, mew=0, rasterized=len(x) > 500)
         return
-    from matplotlib.colors import LinearSegmentedColormap, LogNorm
-
-    bins, cells, extent = 90, 0, list[float]()
+    bins, cells, extent = 90, np.zeros(len(x), np.intp), list[float]()
     for values in (y, x):
         margin = np.ptp(values) / 25 or 0.5
         low, high = values.min() - margin, values.max() + margin

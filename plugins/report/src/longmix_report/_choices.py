@@ -1,7 +1,5 @@
 """How a model was chosen: a penalty's path, and a ranking of structures."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Observed against fitted correlation, by the time between a subject's rows."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -37,7 +35,7 @@ def correlation_by_lag(
     check_count("lags", lags, most=1_000)
     design, rng = fit.design, generator(seed)
     panel = Panel.of(design, time)
-    steps = range(1, min(lags + 1, np.diff(panel.sorted[1]).max()))
+    steps = range(1, min(lags + 1, int(np.diff(panel.sorted[1]).max())))
     share = min(1.0, MAX_PAIRS / design.n_obs / max(len(steps), 1) * 2)
     assert panel.times is not None
     first, second = np.empty((2, 0), np.int64)

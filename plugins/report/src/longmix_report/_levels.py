@@ -1,7 +1,5 @@
 """One mark for each level of a grouping: random effects, and influence."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`Fit.plot`: the kinds of plot by name."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """One self-contained HTML page on a fit."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import importlib.metadata
@@ -12,6 +10,12 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+lazy import jinja2
+lazy import matplotlib.style
+lazy from matplotlib.backends.backend_svg import FigureCanvasSVG
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.layout_engine import TightLayoutEngine
 
 from longmix import Fit, LongmixError, archive, registry
 from longmix.errors import printable
@@ -71,11 +75,6 @@ def _wanted(fit: Fit, time: Any) -> Iterator[tuple[str, tuple[str, ...], dict[st
 
 
 def _picture(fit: Fit, kind: str, args: tuple[str, ...], options: dict[str, Any]) -> Picture:
-    import matplotlib.style
-    from matplotlib.backends.backend_svg import FigureCanvasSVG
-    from matplotlib.figure import Figure
-    from matplotlib.layout_engine import TightLayoutEngine
-
     title = " ".join([kind.replace("_", " ").capitalize(), *(f"by {name}" for name in args)])
     style: Any = ["default", {"svg.fonttype": "none", "svg.hashsalt": "longmix"}]
     with matplotlib.style.context(style), warnings.catch_warnings():
@@ -122,8 +121,6 @@ def _one_line(value: object) -> str:
 
 @functools.cache
 def _template() -> Any:
-    import jinja2
-
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("longmix_report", "."),
         autoescape=True,

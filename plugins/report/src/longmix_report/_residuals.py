@@ -1,7 +1,5 @@
 """Panels of the residuals that the checks use."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

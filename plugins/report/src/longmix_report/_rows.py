@@ -1,7 +1,5 @@
 """The fitted rows, as plots need them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The response along time: of groups, and of single subjects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,8 +1,6 @@
 """A model in words, and as equations. Both come from the model alone, and need no rows."""
 # ruff: noqa: RUF001
 
-from __future__ import annotations
-
 from longmix import Fit
 from longmix.errors import counted, listing
 from longmix.results import number

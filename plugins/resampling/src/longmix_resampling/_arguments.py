@@ -1,7 +1,5 @@
 """Checks of the arguments that tuning and resampling share."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable, Mapping

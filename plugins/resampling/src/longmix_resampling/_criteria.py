@@ -1,7 +1,5 @@
 """Information criteria and prediction errors. For each of them, less is better."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 

@@ -1,13 +1,13 @@
 """The connected components of rows that a model makes dependent."""
 
-from __future__ import annotations
-
 import functools
 
 import attrs
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy from scipy.sparse import coo_array
+lazy from scipy.sparse.csgraph import connected_components
 
 from longmix import LongmixError
 from longmix.design import Design, Grouping, distinct
@@ -44,9 +44,6 @@ class Components:
     @classmethod
     def of(cls, design: Design, *others: Design) -> Components:
         """`others`, on the same rows of one table, add their groupings and their columns."""
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
         links = sorted(
             (x for each in (design, *others) for x in _links(each)), key=lambda x: x.size
         )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import heapq
 from collections.abc import Callable
-from typing import TypeVar
 
 import attrs
 import numpy as np
@@ -20,7 +19,6 @@ from longmix_resampling._arguments import Seed, generator, is_count
 from longmix_resampling._dependence import Components, Positions
 from longmix_resampling._parallel import Outcomes, seeded_map
 
-Value = TypeVar("Value")
 BROKEN_DOWN = "The approximation has broken down"
 USE_LIKELIHOOD = "Use a likelihood criterion instead: 'aic' or 'bic'."
 
@@ -130,7 +128,7 @@ class Folds:
         held_out = np.append(self.of_component, -1)[self.components.table_codes] == fold
         return self.components.frame[~held_out], self.components.frame[held_out]
 
-    def map(
+    def map[Value](
         self,
         function: Callable[[pd.DataFrame, pd.DataFrame], Value],
         *,

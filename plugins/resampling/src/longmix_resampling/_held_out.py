@@ -1,7 +1,5 @@
 """How well a fit foresees subjects that it never saw."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A parallel map whose result depends on its seed alone."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import functools
@@ -9,18 +7,17 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
+lazy import joblib
+lazy from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
 
 from longmix import LongmixError, LongmixWarning, registry
 from longmix.errors import filtered
 from longmix.solver import single_threaded_blas, single_threaded_kernels
 from longmix_resampling._arguments import Seed, generator, is_count
-
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 
 FAILURES = (LongmixError, np.linalg.LinAlgError, FloatingPointError)
 QUIET_SECONDS = 2.0  # before the progress bar shows
@@ -32,7 +29,7 @@ if sys.platform != "win32":
 
 
 @attrs.frozen(eq=False)
-class Outcomes(Generic[Value]):
+class Outcomes[Value]:
     """What each task gave, by its position among the items."""
 
     values: Mapping[int, Value]
@@ -68,15 +65,13 @@ class Outcomes(Generic[Value]):
         return self.successes
 
 
-def _attempt(
+def _attempt[Item, Value](
     function: Callable[[Item, np.random.Generator], Value],
     item: Item,
     rng: np.random.Generator,
     plugins: registry.Selection,
     shared: bool,
 ) -> tuple[bool, Any]:
-    import joblib
-
     with contextlib.ExitStack() as stack:
         stack.enter_context(plugins.applied())
         stack.enter_context(single_threaded_blas())
@@ -90,7 +85,7 @@ def _attempt(
             return False, str(error)
 
 
-def seeded_map(
+def seeded_map[Item, Value](
     function: Callable[[Item, np.random.Generator], Value],
     items: Iterable[Item],
     *,
@@ -113,9 +108,6 @@ def seeded_map(
         progress: whether a bar appears on standard error once the work has taken two seconds.
         label: of that bar.
     """
-    import joblib
-    from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
-
     if n_jobs is not None and not (is_count(n_jobs) and n_jobs):
         raise LongmixError(f"n_jobs={n_jobs!r} is not valid. Give a count, or -1 for all cores.")
     tasks = list(items)

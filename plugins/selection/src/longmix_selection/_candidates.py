@@ -1,7 +1,5 @@
 """Which predictors a screen can test."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

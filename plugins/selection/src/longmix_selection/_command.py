@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import longmix
 from longmix import cli
 from longmix.errors import LongmixError
+lazy from longmix_selection import rank_structures
 
 CANDIDATE = "Terms to add, as TERMS or NAME=TERMS; none adds nothing. Repeat it."
 
@@ -44,8 +45,6 @@ def rank(
       longmix rank trial.csv "y ~ arm + (1 | id)" -c none -c "ar1(t | id)" -c "ou(t | id)"
       longmix rank trial.csv "y ~ arm" -c "cs=cs(t | id)" -c "ar=ar1(t | id)" --criterion cv
     """
-    from longmix_selection import rank_structures
-
     cli.protect([file, reading.catalog], save=save, output=output)
     candidates = _candidates(candidate)
     formulas = [formula, *(f"{formula} + {terms}" for terms in candidates.values() if terms)]
@@ -63,5 +62,5 @@ def rank(
 
 
 @cli.hookimpl
-def longmix_register(registry: "longmix.Registrar") -> None:
+def longmix_register(registry: longmix.Registrar) -> None:
     registry.add("rank", rank, kind="command")

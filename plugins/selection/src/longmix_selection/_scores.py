@@ -1,11 +1,11 @@
 """Score tests of further columns at one fit, with a maxT multiplier bootstrap over clusters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.optimize import brentq
+lazy from scipy.sparse import csr_array
 
 from longmix import Fit, LongmixError
 from longmix.design import Basis, Design
@@ -40,8 +40,6 @@ def clusters_of(design: Design) -> NDArray[np.int32]:
 
 def _sums(codes: NDArray[np.int32], weights: Floats, columns: Floats) -> Floats:
     """Of the weighted rows, for each cluster."""
-    from scipy.sparse import csr_array
-
     return csr_array((weights, (codes, np.arange(len(codes))))) @ columns
 
 
@@ -70,7 +68,7 @@ def efficient_scores(
         changes = _sums(codes, moves / 2, factor.conditional.solve(added))
         efficient += changes - changes.mean(axis=0)
     edges, found = np.cumsum([0, *(block.shape[1] for block in blocks)]), []
-    for block, at in zip(blocks, map(slice, edges, edges[1:]), strict=True):
+    for block, at in zip(blocks, map(slice, edges, edges[1:], strict=False), strict=True):
         values, vectors = np.linalg.eigh(added[:, at].T @ added[:, at])
         least = SPANNED * block.var(0).sum() * len(added)
         found.append(efficient[:, at] @ vectors[:, values > least])
@@ -79,7 +77,6 @@ def efficient_scores(
 
 def _shrinkages(values: Floats, penalized: bool) -> Floats:
     """For each version of a test, the share of each of the scores' principal axes that it keeps."""
-    from scipy.optimize import brentq
 
     def shares(log_strength: float) -> Floats:
         return values / (values + values.max() * np.exp(log_strength))

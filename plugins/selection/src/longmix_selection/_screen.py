@@ -1,7 +1,5 @@
 """Screening numeric predictors for nonlinearity, alone or inside `fit`."""
 
-from __future__ import annotations
-
 import abc
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -123,7 +121,7 @@ class Score(Method):
         clusters, rng = clusters_of(null.design), generator(self.seed)
         scores = efficient_scores(null, self._blocks(null.design, terms), clusters)
         tests = [Statistic(own, self.spline == "pspline") for own in scores if own.size]
-        rows = iter(max_t(tests, clusters.max() + 1, self.resamples, rng) if tests else ())
+        rows = iter(max_t(tests, int(clusters.max()) + 1, self.resamples, rng) if tests else ())
         spanned = {"failure": "The model already holds this curve."}
         return [next(rows) if own.size else spanned for own in scores]
 

@@ -21,7 +21,7 @@ def _series(states: int) -> Floats:
     """N^k / k! in row k. The drift is N - I with N nilpotent, so its exponential is exp(-u) times
     the sum of these with the weights u^k.
     """
-    drift = companion(np.array([-math.comb(states, k + 1) for k in range(states)]))
+    drift = companion(np.array([-math.comb(states, k + 1) for k in range(states)], float))
     nilpotent = drift[::-1, ::-1] + np.eye(states)
     return np.array([matrix_power(nilpotent, k).ravel() / math.factorial(k) for k in range(states)])
 

@@ -1,7 +1,5 @@
 """One or several margins as unpenalized and penalized columns, with diagonal penalties."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,13 +1,12 @@
 """Fitted curves, and differences between them, with bands."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 import pandas as pd
+lazy from scipy.special import ndtri
 
 from longmix import Fit, LongmixError
 from longmix.design import Basis, TermBlock
@@ -214,8 +213,6 @@ def _bands(
     seed: Seed,
     **running: Any,
 ) -> pd.DataFrame:
-    from scipy.special import ndtri
-
     check_share("level", level)
 
     def values(other: Fit) -> Floats:

@@ -1,7 +1,5 @@
 """The coefficients of a fit's smooths, with their joint covariance."""
 
-from __future__ import annotations
-
 import functools
 
 import attrs

@@ -1,7 +1,5 @@
 """The B-splines of one variable on equally spaced knots, and their difference penalty."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
@@ -10,6 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy.interpolate import BSpline
 
 from longmix.errors import LongmixError, counted, listing, quoted
 from longmix.parameters import Floats
@@ -172,8 +171,6 @@ def _pieces(degree: int) -> Floats:
     """On equal knots every interval has the same polynomials. For each B-spline that reaches the
     interval, the factors of 1, t, t^2, ...
     """
-    from scipy.interpolate import BSpline
-
     splines = BSpline(np.arange(-degree, degree + 2.0), np.eye(degree + 1), degree)
     return np.transpose([splines(0.0, j) / math.factorial(j) for j in range(degree + 1)])
 

@@ -1,7 +1,5 @@
 """A row for each smooth: its strength, degrees of freedom and test."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

@@ -17,6 +17,8 @@ from longmix.terms import Term, TermInput, TermPart
 from longmix_resampling import is_number
 from longmix_smooths._basis import MAX_COLUMNS, MAX_ENTRIES, SplineBasis
 from longmix_smooths._margin import Margin, is_interval
+lazy from longmix_smooths._table import summarize
+lazy from longmix_smooths._tuning import Tuning
 
 if TYPE_CHECKING:
     from longmix.results import Fit, Section
@@ -87,14 +89,10 @@ class Smooth(Term):
     def procedure(self) -> Procedure | None:
         if not self.validated:
             return None
-        from longmix_smooths._tuning import Tuning
-
         return Tuning()
 
     @staticmethod
     def summarize(fit: Fit) -> tuple[Sequence[Section], Sequence[str]]:
-        from longmix_smooths._table import summarize
-
         return summarize(fit)
 
     # Learning ----------------------------------------------------------------------------------
@@ -143,7 +141,7 @@ class Smooth(Term):
             )
         state = {
             "basis": basis.state(),
-            "by_unit": float(np.sqrt(np.mean(np.square(given.by)))) if varying else 1.0,  # type: ignore[arg-type]
+            "by_unit": float(np.sqrt(np.mean(np.square(given.by)))) if varying else 1.0,  # type: ignore[arg-type, type-var]
             "strengths": self._by_penalty("strength", given),
             "starts": self._by_penalty("start", given),
             "removed": False,

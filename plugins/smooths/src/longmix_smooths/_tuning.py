@@ -1,7 +1,5 @@
 """Strengths, and whole terms, chosen by grouped cross-validation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar

@@ -1,10 +1,10 @@
 """Tests that a penalized curve is zero, given the strengths."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
+lazy from scipy.optimize import brentq
+lazy from scipy.special import chdtrc, fdtrc, ndtr, roots_sh_jacobi
 
 from longmix.native import Columns
 from longmix.parameters import Floats
@@ -47,8 +47,6 @@ def tail(statistic: float, whole: int, part: float, df: float) -> float:
     The sum is a chi2(whole + 1) times an independent weight, which depends on the share of the
     last two squares (a beta variable) and on their angle (a uniform one).
     """
-    from scipy.special import roots_sh_jacobi
-
     a = (1 + part + math.sqrt(1 - part * part)) / 2
     angle = (np.arange(NODES) + 0.5) * (math.pi / 2 / NODES)
     pair = a * np.cos(angle) ** 2 + (1 + part - a) * np.sin(angle) ** 2
@@ -76,9 +74,6 @@ def shrunken_test(coef: Floats, covariance: Floats, df: float) -> tuple[float, f
 
 def weighted_tail(statistic: float, weights: Floats, df: float) -> float:
     """P(sum of weights * chi2(1) > statistic * chi2(df) / df), by the saddlepoint method."""
-    from scipy.optimize import brentq
-    from scipy.special import ndtr
-
     df, largest = min(df, 1e10), weights.max()
     statistic = min(statistic, 1e12 * largest)
     if statistic <= 1e-9 * largest:
@@ -98,6 +93,4 @@ def weighted_tail(statistic: float, weights: Floats, df: float) -> float:
 
 
 def _survival(statistic: Floats, rank: int, df: float) -> Floats:
-    from scipy.special import chdtrc, fdtrc
-
     return chdtrc(rank, statistic) if math.isinf(df) else fdtrc(rank, df, statistic / rank)
