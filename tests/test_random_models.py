@@ -31,6 +31,7 @@ HARD = {
     84593: "PQL converges only from a later start",
     86416: "a series has vanished, but a faint one that alternates is better",
     100089: "a descent passes near a known optimum on its way to a better one",
+    201075: "at irregular times only the closest rows are alike",
 }
 
 

@@ -40,7 +40,12 @@ def moment_starts(
     shares, variance = _share_out(moments)
     series = [_Series.of(system, process, residual) for process in covariance.processes]
 
-    def start(multiplier: float | None, correlation: float | None, nugget: float) -> Floats:
+    def start(
+        multiplier: float | None,
+        correlation: float | None,
+        nugget: float,
+        series: list[_Series] = series,
+    ) -> Floats:
         theta = np.zeros(covariance.size)
         for effects, share in shares.items():
             wanted = np.eye(effects.q) * variance if multiplier is None else share * multiplier
@@ -65,6 +70,9 @@ def moment_starts(
         yield start(*choice)
     if covariance.processes and covariance.noise:  # a faint series that alternates
         yield start(1.0, -0.8, 0.95)
+    # At irregular times only the closest rows may be alike.
+    if rows <= FEW_ROWS and any(2 * data.short_gap < data.gap for data in series):
+        yield start(1.0, 0.1, 0.1, [attrs.evolve(data, gap=data.short_gap) for data in series])
     # On few rows one variance can stand in for another, so each gets a turn at explaining most.
     rivals = [j for effects in covariance.effects for j in effects.diagonal()]
     for rival in rivals if len(rivals) * rows <= RIVAL_ROWS else ():
@@ -151,6 +159,7 @@ class _Series:
     residual: Floats
     source: Positions
     gap: float
+    short_gap: float
     semivariance: float
     """Half the mean squared difference between neighbours in time."""
 
@@ -164,10 +173,11 @@ class _Series:
         gaps = times[1:] - times[:-1]
         linked = (cells[1:] == cells[:-1]) & (gaps > 0)
         if not linked.any():
-            return cls(residual, source, 1.0, 1.0)
+            return cls(residual, source, 1.0, 1.0, 1.0)
         steps, gaps = (ordered[1:] - ordered[:-1])[linked], gaps[linked]
-        gap = float(np.median(gaps[:: 1 + len(gaps) // 5000]))
-        return cls(residual, source, gap, float(steps @ steps) / len(steps) / 2)
+        gaps = np.sort(gaps[:: 1 + len(gaps) // 5000])
+        gap, short = float(np.median(gaps)), float(gaps[len(gaps) // 50])
+        return cls(residual, source, gap, short, float(steps @ steps) / len(steps) / 2)
 
     def coordinates(self, process: Process, variance: float, correlation: float) -> Floats:
         times = process.block.times.distinct
