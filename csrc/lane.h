@@ -7,36 +7,50 @@
 
 #define LANES 8
 
+/* A lane is several parts that each fit a register. GCC would keep any wider vector in memory. */
 #if defined(__GNUC__) && !defined(LMX_PLAIN_C)
 #define INLINE static inline __attribute__((always_inline))
-typedef double lane __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
-#define AT(x, e) ((x)[e])
-#define lane_zero() ((lane){0})
-#define lane_add(x, y) ((x) + (y))
-#define lane_scale(s, x) ((s) * (x))
-#define lane_axpy(s, x, y) ((s) * (x) + (y))
-#define lane_fma(x, y, z) ((x) * (y) + (z))
+#ifdef __x86_64__
+#define PART_SIZE 4
+#else
+#define PART_SIZE 2
+#endif
+typedef double lane_part __attribute__((vector_size(8 * PART_SIZE), aligned(8), may_alias));
+typedef struct __attribute__((may_alias)) {
+    lane_part parts[LANES / PART_SIZE];
+} lane;
+#define AT(x, e) ((x).parts[(unsigned)(e) / PART_SIZE][(unsigned)(e) % PART_SIZE])
 #else
 #define INLINE static inline
+#define PART_SIZE 1
 typedef struct {
-    double element[LANES];
+    double parts[LANES];
 } lane;
-#define AT(x, e) ((x).element[e])
+#define AT(x, e) ((x).parts[e])
+#endif
+
 INLINE lane lane_zero(void) {
-    lane zero = {{0}};
+    lane zero = {0};
     return zero;
 }
+INLINE lane lane_add(lane x, lane y) {
+    for (int k = 0; k < LANES / PART_SIZE; k++) y.parts[k] += x.parts[k];
+    return y;
+}
+INLINE lane lane_scale(double s, lane x) {
+    for (int k = 0; k < LANES / PART_SIZE; k++) x.parts[k] *= s;
+    return x;
+}
+/* Plain assignment moves a struct in short pieces, which then stall a wider load. */
+#define lane_copy(x) lane_scale(1.0, x)
 INLINE lane lane_axpy(double s, lane x, lane y) {
-    for (int e = 0; e < LANES; e++) AT(y, e) += s * AT(x, e);
+    for (int k = 0; k < LANES / PART_SIZE; k++) y.parts[k] += s * x.parts[k];
     return y;
 }
 INLINE lane lane_fma(lane x, lane y, lane z) {
-    for (int e = 0; e < LANES; e++) AT(z, e) += AT(x, e) * AT(y, e);
+    for (int k = 0; k < LANES / PART_SIZE; k++) z.parts[k] += x.parts[k] * y.parts[k];
     return z;
 }
-#define lane_add(x, y) lane_axpy(1.0, x, y)
-#define lane_scale(s, x) lane_axpy(s, x, lane_zero())
-#endif
 
 /* Where the loader can choose, a hot function is also built for AVX2 and AVX-512. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 && \
@@ -47,16 +61,13 @@ INLINE lane lane_fma(lane x, lane y, lane z) {
 #endif
 
 INLINE double lane_sum(const lane *x) {
-#if defined(__has_builtin) && !defined(LMX_PLAIN_C)
-#if __has_builtin(__builtin_shufflevector)
-    typedef double half __attribute__((vector_size(32)));
-    half h = __builtin_shufflevector(*x, *x, 0, 1, 2, 3) +
-             __builtin_shufflevector(*x, *x, 4, 5, 6, 7);
+#if PART_SIZE == 4
+    lane_part h = x->parts[0] + x->parts[1];
     return (h[0] + h[2]) + (h[1] + h[3]);
-#endif
-#endif
+#else
     return ((AT(*x, 0) + AT(*x, 4)) + (AT(*x, 2) + AT(*x, 6))) +
            ((AT(*x, 1) + AT(*x, 5)) + (AT(*x, 3) + AT(*x, 7)));
+#endif
 }
 
 INLINE double lane_dot(const lane *x, const lane *y) {
@@ -82,6 +93,17 @@ INLINE double dot(const double *x, const double *y, int64_t n) {
     return sum;
 }
 
+/* out[e] = the sum over n rows, `stride` apart, of q[e] x. Four sums at once fit the registers. */
+INLINE void cross_panels(int64_t n, int64_t stride, const lane *q, const lane *x, lane *out) {
+    for (int first = 0; first < LANES; first += 4) {
+        lane sum[4] = {lane_zero(), lane_zero(), lane_zero(), lane_zero()};
+        for (int64_t i = 0; i < n * stride; i += stride)
+            for (int e = 0; e < 4; e++)
+                sum[e] = lane_axpy(((const double *)(q + i))[first + e], x[i], sum[e]);
+        for (int e = 0; e < 4; e++) out[first + e] = lane_copy(sum[e]);
+    }
+}
+
 /* Panel p of rows [first, first + n) of a (rows, width) matrix. Elements past the width hold
  * the next row's numbers, so that one whole load serves; they must not enter a sum over lanes.
  */
@@ -90,7 +112,7 @@ INLINE void load_panel(const double *matrix, int64_t rows, int64_t width, int64_
     for (int64_t i = 0; i < n; i++) {
         int64_t at = (first + i) * width + p * LANES, left = rows * width - at;
         if (left >= LANES) {
-            x[i] = *(const lane *)(matrix + at);
+            x[i] = lane_copy(*(const lane *)(matrix + at));
         } else {
             x[i] = lane_zero();
             memcpy(x + i, matrix + at, (size_t)left * sizeof(double));
@@ -104,7 +126,7 @@ INLINE void store_panel(const lane *x, int64_t n, int64_t width, int64_t p, doub
     for (int64_t i = 0; i < n; i++) {
         double *target = matrix + i * width + p * LANES;
         if (used == LANES || (p == 0 && (n - i) * width >= LANES))
-            *(lane *)target = x[i];
+            *(lane *)target = lane_copy(x[i]);
         else
             for (int64_t e = 0; e < used; e++) target[e] = AT(x[i], e);
     }

@@ -165,10 +165,7 @@ int lmx_apply(const lmx_local *local, int operation, int64_t k, const double *C,
 INLINE void add_cross(int64_t n, const lane *x, const lane *y, int64_t used, lane *out,
                       int64_t spacing) {
     lane sum[LANES];
-    for (int e = 0; e < LANES; e++) sum[e] = lane_zero();
-    for (int64_t i = 0; i < n; i++)
-        for (int e = 0; e < LANES; e++)
-            sum[e] = lane_axpy(((const double *)(x + i))[e], y[i], sum[e]);
+    cross_panels(n, 1, x, y, sum);
     for (int e = 0; e < LANES; e++)
         if (e < used) out[e * spacing] = lane_add(out[e * spacing], sum[e]);
 }

@@ -48,14 +48,6 @@ INLINE double project_one(lane *x, int64_t spacing, int64_t n, int64_t panels, i
     return inverse_norm;
 }
 
-/* sum[e] = the sum over rows of q[i][e] x[i]. */
-INLINE void cross_panels(int64_t n, const lane *q, const lane *x, lane *sum) {
-    for (int e = 0; e < LANES; e++) sum[e] = lane_zero();
-    for (int64_t i = 0; i < n; i++)
-        for (int e = 0; e < LANES; e++)
-            sum[e] = lane_axpy(((const double *)(q + i))[e], x[i], sum[e]);
-}
-
 /* Project a panel's eight columns out of all later panels at once. With Q their unit vectors and
  * L the part of Q'Q under its diagonal, the steps of modified Gram-Schmidt are R = (I + L)^-1 Q'X
  * and X -= Q R (Bjorck 1994).
@@ -67,10 +59,10 @@ INLINE void project_panel(lane *x, int64_t spacing, int64_t n, int64_t panels, i
         double scale = project_one(x, spacing, n, panels, own + 1, own * LANES + e, r, column);
         for (int64_t i = 0; i < n; i++) ((double *)(q + i))[e] = scale * column[i];
     }
-    cross_panels(n, q, q, overlap);
+    cross_panels(n, 1, q, q, overlap);
     for (int64_t p = own + 1; p < panels; p++) {
         lane *panel = x + p * spacing, part[LANES];
-        cross_panels(n, q, panel, part);
+        cross_panels(n, 1, q, panel, part);
         for (int e = 0; e < LANES; e++) {
             for (int k = 0; k < e; k++) part[e] = lane_axpy(-AT(overlap[e], k), part[k], part[e]);
             r[(own * LANES + e) * panels + p] = part[e];

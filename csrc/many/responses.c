@@ -41,12 +41,12 @@ typedef struct {
 
 INLINE lane all(double value) {
     lane x = lane_zero();
-    FOR(e, LANES) AT(x, e) = value;
+    FOR(k, LANES / PART_SIZE) x.parts[k] += value;
     return x;
 }
 
 INLINE lane reciprocal(lane x) {
-    FOR(e, LANES) AT(x, e) = 1 / AT(x, e);
+    FOR(k, LANES / PART_SIZE) x.parts[k] = 1 / x.parts[k];
     return x;
 }
 
@@ -60,9 +60,9 @@ INLINE lane inner(const lane *x, const lane *y, int64_t n) {
 INLINE void factor(lane *a, int64_t n) {
     FOR(i, n) FOR(j, i + 1) {
         lane x = lane_axpy(-1.0, inner(a + i * n, a + j * n, j), a[i * n + j]);
-        if (j < i) x = lane_mul(x, a[j * n + j]);
-        else FOR(e, LANES) AT(x, e) = 1 / sqrt(AT(x, e));
-        a[i * n + j] = x;
+        double *entries = (double *)(a + i * n + j); /* a loop over these becomes vector code */
+        a[i * n + j] = j < i ? lane_mul(x, a[j * n + j]) : lane_copy(x);
+        if (j == i) FOR(e, LANES) entries[e] = 1 / sqrt(entries[e]);
     }
 }
 

@@ -161,13 +161,11 @@ INLINE void add_information(int64_t n, int64_t panels, const lane *x, const lane
     for (int64_t a = 0; a < panels && (n <= TILE || !lmx_stopped()); a++)
         for (int64_t b = 0; b <= a; b++) {
             lane sum[LANES];
-            for (int e = 0; e < LANES; e++) sum[e] = total[(a * LANES + e) * panels + b];
-            for (int64_t i = 0; i < n; i++) {
-                const double *entry = (const double *)(x + i * panels + a);
-                for (int e = 0; e < LANES; e++)
-                    sum[e] = lane_axpy(entry[e], wx[i * panels + b], sum[e]);
+            cross_panels(n, panels, x + a, wx + b, sum);
+            for (int e = 0; e < LANES; e++) {
+                lane *own = total + (a * LANES + e) * panels + b;
+                *own = lane_add(*own, sum[e]);
             }
-            for (int e = 0; e < LANES; e++) total[(a * LANES + e) * panels + b] = sum[e];
         }
 }
 
