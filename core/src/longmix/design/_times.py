@@ -216,4 +216,6 @@ class Times:
 
 def _sorted_distinct(values: NDArray[Any]) -> NDArray[Any]:
     ordered = np.sort(values)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    changes = ordered[1:] != ordered[:-1]
+    first = np.append(True, changes)
+    return ordered[first]

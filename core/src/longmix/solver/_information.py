@@ -90,7 +90,8 @@ class ByPattern:
         for at, (m, count) in enumerate(zip(lengths, counts, strict=True)):
             own = slice(start[at], start[at + 1])
             tangent = np.ascontiguousarray(tangents[own, :, :m].transpose(1, 0, 2))
-            a = solved[rows.start[edges[at]] : rows.start[edges[at + 1]]].reshape(-1, m, p)
+            first, last = int(rows.start[edges[at]]), int(rows.start[edges[at + 1]])
+            a = solved[first:last].reshape(-1, m, p)
             self.slopes += _quadratics(tangent, a)
             inverse, by_visit = inverses[own, :m], a.transpose(1, 0, 2).reshape(m, -1)
             right = tangent.reshape(-1, m) @ inverse

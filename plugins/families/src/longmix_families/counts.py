@@ -74,7 +74,7 @@ class Poisson(Counts):
         return self.mean(eta)
 
     def sample(self, rng: np.random.Generator, eta: Floats) -> Floats:
-        return rng.poisson(self.valid_mean(eta, 1e18)).astype(float)
+        return np.asarray(rng.poisson(self.valid_mean(eta, 1e18)), float)
 
     def log_cdf(self, values: Floats, eta: Floats) -> Floats:
         return log_probability(_poisson_tail(values, self.mean(eta), upper=False))

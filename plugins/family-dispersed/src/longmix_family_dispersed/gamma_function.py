@@ -10,7 +10,8 @@ TINY, HUGE = 1e-100, 1e100
 
 
 def _remainder(x: ArrayLike, counts: Floats | None) -> Floats:
-    inside = np.minimum(np.maximum(x, TINY), HUGE)
+    positive = np.maximum(x, TINY)
+    inside = np.minimum(positive, HUGE)
     if counts is not None and counts.shape != inside.shape:
         inside, counts = np.broadcast_arrays(inside, counts)
     out = np.empty((4, *inside.shape))

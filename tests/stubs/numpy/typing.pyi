@@ -1,0 +1,5 @@
+from typing import Any
+
+type NDArray[Scalar] = Any
+type ArrayLike = Any
+type DTypeLike = Any
