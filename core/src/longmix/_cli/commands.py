@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 lazy import inspect
 
 import typer
@@ -14,9 +14,6 @@ lazy import pandas as pd
 import longmix
 from longmix import cli
 from longmix.errors import LongmixError, counted, printable
-
-if TYPE_CHECKING:
-    pass
 
 EXAMPLE = "np.log(invest) ~ np.log(value) + decades + (1 + decades | firm) + ar1(year | firm)"
 MODES = "conditional (the default), forecast, zero, marginal or new_cluster."
